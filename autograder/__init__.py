@@ -1,0 +1,24 @@
+"""The TIRx course: check, simulate, estimate and measure GPU kernels."""
+
+from importlib import import_module
+from typing import Any
+
+# Resolved on first use, so that a machine with only the runtime can import `autograder.gpu`.
+_HOMES = {
+    "check": "autograder.grading",
+    "last_report": "autograder.grading",
+    "simulate": "autograder.simulator",
+    "estimate": "autograder.timing",
+    "measure": "autograder.measuring",
+    "TensorMap": "autograder.tensor_map",
+    "todo": "autograder.blanks",
+    "hint": "autograder.study",
+    "solution": "autograder.study",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autograder' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

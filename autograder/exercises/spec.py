@@ -1,0 +1,82 @@
+"""How an exercise is declared. Each topic's module lists its own in `EXERCISES`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import torch
+
+from autograder.timing.results import Estimate
+
+# The builder's keyword arguments. Keys that start with "_" are not passed to it: they choose
+# among kinds of input. A builder that takes `sms` gets the size of the simulated machine.
+Shape = Mapping[str, Any]
+Tensors = Mapping[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes when |got - expected| <= absolute + relative * |expected|."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+
+
+@dataclass(frozen=True)
+class Technique:
+    """Points for something the timed kernel did. `missing` says what is absent, or gives None."""
+
+    name: str
+    points: float
+    missing: Callable[[Estimate, Shape], str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exercise:
+    id: str  # topic.name
+    title: str
+    hints: tuple[str, str, str]  # from a nudge to nearly the answer
+    domain: str  # the shapes that an answer must handle, in words
+    cases: Sequence[Shape]  # smallest first
+    draw: Callable[[Random], Shape]  # a hidden case from the domain, about as small as `cases`
+    result_points: float
+
+    @property
+    def points(self) -> float:
+        return self.result_points
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelExercise(Exercise):
+    """The answer is a builder: `build(**shape)` returns a PrimFunc."""
+
+    arch: str = "sm_100a"
+    gpu: str = "B200"  # the card that speed is modelled on
+    # The kernel's arguments, in order. Outputs are poisoned before every run.
+    arguments: Callable[[Shape, torch.Generator], Tensors]
+    outputs: tuple[str, ...]
+    # Output name -> expected values, at `rows` of its first axis: slice(None) or an index tensor.
+    oracle: Callable[[Tensors, Shape, Any], Tensors]
+    tolerance: Callable[[Shape], Tolerance] = lambda shape: Tolerance()
+    timed: Shape
+    reads_all_inputs: bool = True
+    minimum_tensor_flops: Callable[[Shape], int] = lambda shape: 0
+    techniques: Sequence[Technique] = ()
+    speed_points: float = 0
+    # Given wrong outputs: (arguments as the kernel left them, shape) -> a likely cause, or None.
+    diagnose: Callable[[Tensors, Shape], str | None] | None = None
+
+    @property
+    def points(self) -> float:
+        return self.result_points + sum(t.points for t in self.techniques) + self.speed_points
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueExercise(Exercise):
+    """The answer is a function whose results are data: a prediction, a layout, NumPy code."""
+
+    # Runs beside the student's code: (answer, shape, seed) -> anything that JSON can hold.
+    observe: Callable[[Callable[..., Any], Shape, int], Any]
+    # Runs in the judge, on untrusted data: (observed, shape, seed) -> what is wrong, or None.
+    fault: Callable[[Any, Shape, int], str | None]

@@ -1,0 +1,71 @@
+"""What the time model says about a kernel."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from autograder.findings import Finding, Location
+from autograder.simulator.results import Launch, Step, Usage
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one row of the timeline, in seconds from the kernel's start.
+
+    `row` is a warp role ("warps 0-3", shown by its first warp) or an engine ("TMA load",
+    "TMA store", "tensor core"). `kind` is compute, memory, wait, load, store or mma.
+    """
+
+    row: str
+    kind: str
+    start: float
+    end: float
+    label: str
+    location: Location | None
+
+
+@dataclass
+class Estimate:
+    """A modelled time, with the evidence. With findings, `seconds` is NaN."""
+
+    gpu: str
+    seconds: float = float("nan")
+    findings: list[Finding] = field(default_factory=list)
+    limit: str = ""  # what bounds the time, in a sentence
+    flops: int = 0  # tensor and floating-point work executed
+    hbm_bytes: int = 0
+    peak_flops: float = 0.0  # per second: the roofline's flat roof
+    peak_bandwidth: float = 0.0  # bytes per second: its slope
+    utilisation: dict[str, float] = field(default_factory=dict)  # unit -> busy share
+    l2_hit_rate: float = 0.0
+    launch: Launch | None = None
+    ctas_per_sm: int = 0
+    # The counters of `Run` over the whole grid, and exp2_results, fma_results (per thread)
+    counters: Counter[str] = field(default_factory=Counter)
+    usage: list[Usage] = field(default_factory=list)
+    trace: list[Step] = field(default_factory=list)  # first cluster; each warp in program order
+    timeline: list[Span] = field(default_factory=list)  # the first CTA
+    # Buffer name -> share of its bytes that the grid reads or writes. Missing where addresses
+    # depend on values that only a run with real data gives.
+    read_share: dict[str, float] = field(default_factory=dict)
+    written_share: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def tflops(self) -> float:
+        return self.flops / self.seconds / 1e12
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.hbm_bytes / self.seconds / 1e9
+
+    @property
+    def intensity(self) -> float:
+        """FLOP per byte of HBM traffic: the place along the roofline."""
+        return self.flops / max(self.hbm_bytes, 1)
+
+    def __repr__(self) -> str:
+        if self.findings:
+            return "\n\n".join(finding.message for finding in self.findings)
+        return (
+            f"{self.seconds * 1e6:,.1f} µs modelled on {self.gpu}: {self.tflops:,.1f} TFLOP/s, "
+            f"{self.gigabytes_per_second:,.0f} GB/s of HBM. {self.limit}"
+        )
