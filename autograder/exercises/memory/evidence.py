@@ -1,0 +1,53 @@
+"""What a kernel did with memory, read from its estimate. Each test says what is missing."""
+
+from autograder.exercises.spec import Shape
+from autograder.simulator.results import Usage
+from autograder.timing.results import Estimate
+
+SECTOR_BYTES = 32
+# Ragged edges and the odd scalar waste a little without making a kernel uncoalesced.
+WASTE_ALLOWED = 1.1
+
+
+def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
+    return [
+        usage
+        for usage in estimate.usage
+        if usage.instruction in instructions and usage.count and buffer in (None, usage.buffer)
+    ]
+
+
+def described(usage: Usage) -> str:
+    """Such as "the load from A on line 7"."""
+    action = "store to" if usage.instruction.startswith("st") else "load from"
+    line = f" on line {usage.location.line}" if usage.location else ""
+    return f"the {action} {usage.buffer or 'memory'}{line}"
+
+
+def uncoalesced(estimate: Estimate, shape: Shape) -> str | None:
+    for instruction in ("ld.global", "st.global"):
+        accesses = used(estimate, instruction)
+        touched = sum(usage.sectors for usage in accesses) * SECTOR_BYTES
+        if touched > WASTE_ALLOWED * sum(usage.bytes for usage in accesses):
+            worst = max(accesses, key=lambda usage: usage.sectors * SECTOR_BYTES - usage.bytes)
+            return (
+                f"Not coalesced: {described(worst)} touches {worst.sectors / worst.count:.3g} "
+                f"sectors per warp, for bytes that would fit in "
+                f"{worst.bytes / SECTOR_BYTES / worst.count:.3g}. Neighbouring lanes should use "
+                "neighbouring addresses."
+            )
+    return None
+
+
+def conflicted(estimate: Estimate, shape: Shape) -> str | None:
+    accesses = used(estimate, "ld.shared", "st.shared")
+    if not accesses:
+        return "The kernel does not pass its data through shared memory."
+    worst = max(accesses, key=lambda usage: usage.wavefronts - usage.ideal_wavefronts)
+    if worst.wavefronts <= worst.ideal_wavefronts:
+        return None
+    return (
+        f"A bank conflict: {described(worst)} takes {worst.wavefronts / worst.count:.3g} "
+        f"wavefronts per warp where {worst.ideal_wavefronts / worst.count:.3g} would do. Its lanes "
+        "ask the same bank for different words: look at how far apart their addresses are."
+    )
