@@ -1,0 +1,162 @@
+"""What to write instead, for the slips that TVM reports obscurely."""
+
+import re
+from dataclasses import dataclass
+
+# The 0.26 name after `T.ptx.`, with a pattern for what follows it -> the working form.
+_CALL = r"\("
+RESPELT = {
+    ("elect_sync", r"\(\s*\)"): "T.cuda.elect_sync()",
+    ("mbarrier.init", _CALL): "T.ptx.mbarrier.init.shared.b64(pointer, T.uint32(count))",
+    ("mbarrier.try_wait", _CALL): "T.cuda.mbarrier_wait(pointer, phase)",
+    ("mbarrier.arrive", _CALL): "T.ptx.mbarrier.arrive.shared.b64(pointer, T.uint32(1))",
+    ("mbarrier.arrive.expect_tx", _CALL): "T.ptx.mbarrier.arrive.expect_tx.shared.b64(pointer, n)",
+    ("fence.proxy_async", _CALL): 'T.ptx["fence.proxy.async.shared::cta"]()',
+    ("fence.mbarrier_init", _CALL): 'T.ptx["fence.mbarrier_init.release.cluster"]()',
+    ("tcgen05.alloc", _CALL): (
+        'T.ptx["tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32"](pointer, T.uint32(n))'
+    ),
+    ("tcgen05.dealloc", _CALL): (
+        'T.ptx["tcgen05.dealloc.cta_group::1.sync.aligned.b32"](address, T.uint32(n))'
+    ),
+    ("tcgen05.relinquish_alloc_permit", _CALL): (
+        'T.ptx["tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned"]()'
+    ),
+    ("tcgen05.commit", _CALL): (
+        'T.ptx["tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"](pointer)'
+    ),
+    ("tcgen05.wait.ld", _CALL): 'T.ptx["tcgen05.wait::ld.sync.aligned"]()',
+    ("tcgen05.wait.st", _CALL): 'T.ptx["tcgen05.wait::st.sync.aligned"]()',
+    ("tcgen05.fence.after_thread_sync", _CALL): 'T.ptx["tcgen05.fence::after_thread_sync"]()',
+    ("tcgen05.fence.before_thread_sync", _CALL): 'T.ptx["tcgen05.fence::before_thread_sync"]()',
+    ("cp_async.bulk.commit_group", _CALL): 'T.ptx["cp.async.bulk.commit_group"]()',
+    ("cp_async.bulk.wait_group", _CALL): 'T.ptx["cp.async.bulk.wait_group"](n)',
+}
+
+KEEP_IN_PYTHON = (
+    "Inside a kernel, `n = 4` makes a TIR variable, whose value exists only at run time. To keep "
+    "a Python value, write `n = T.meta_var(4)`, or assign it in the builder, above the kernel."
+)
+STORING_NONE = (
+    "It does so when None is stored. A helper without a `return` gives None, and so does every "
+    "`@T.inline` function: make a helper that returns a value a plain `def`."
+)
+
+
+@dataclass(frozen=True)
+class Slip:
+    """`error` is a pattern for TVM's message, and `advice` may quote its groups, as in \\1.
+
+    A slip found after parsing has no line. `line` is then a pattern for the line at fault, or
+    `constant` one for the call that was given a TIR variable in place of a number.
+    """
+
+    error: str
+    advice: str
+    line: str = ""
+    constant: str = ""
+
+
+SLIPS = (
+    Slip(
+        r"variables \((\w+)\.source,",
+        r"A TMEM buffer's address must be bound first: write `base: T.let = \1[0]`, then pass "
+        "`allocated_addr=base`.",
+        line=r"allocated_addr\s*=\s*\w+\[",
+    ),
+    Slip(
+        r"'TensorLoad' object has no attribute 'dtype'",
+        "`T.cuda.wgmma.noop_barrier(r)` fails in this version of TVM. "
+        "`T.ptx.mov.b32(r, r)` does the same job.",
+        line=r"noop_barrier",
+    ),
+    Slip(
+        r"Width (\d+) is not valid for tcgen05|tcgen05.*'x(?:256|512)'|'x(?:256|512)'.*tcgen05",
+        "One copy moves a power of two of TMEM columns, 128 at most. Loop over narrower slices.",
+    ),
+    Slip(
+        r"shared slice offset=.*must preserve",
+        "A ring of one stage loses that axis, so it cannot take a stage that is known only at run "
+        "time. If the buffer has one stage, index it with 0; otherwise start the slice on a "
+        "multiple of 128 bytes.",
+    ),
+    Slip(r"no variant named 'tma'", 'Write `dispatch="tma_auto"`.'),
+    Slip(
+        r"constant size stack allocation",
+        f"A buffer's shape must be made of Python numbers. {KEEP_IN_PYTHON}",
+        constant=r"alloc",
+    ),
+    Slip(
+        r"Cannot unroll non-constant loop|Failed to vectorize loop with extent",
+        f"An unrolled or vectorised loop needs a Python number as its extent. {KEEP_IN_PYTHON}",
+        constant=r"T\.(unroll|vectorized)$",
+    ),
+    Slip(
+        r"immediate operands must become compile-time constants",
+        f"This instruction needs a Python number. {KEEP_IN_PYTHON}",
+        constant=r"T\.ptx.*(wait_group|setmaxnreg)",
+    ),
+    Slip(
+        r"indices must be integers.* not (Var|TensorLoad|Add|Sub|Mul|Floor\w+)"
+        r"|'(Var|TensorLoad|Add|Sub|Mul|Floor\w+)' object cannot be interpreted as an integer",
+        f"Python needs a number here, and got a TIR value. {KEEP_IN_PYTHON} Loop variables and "
+        "thread ids are always TIR values: index a buffer with them, not a list.",
+    ),
+    Slip(
+        r"(must be (a string or a )?(a )?real number|bytes-like object or a real number), not "
+        r"'?(Var|TensorLoad|Add|Sub|Mul|Div|Cast|Call)",
+        "`math`, `int` and `float` work on Python numbers. On a TIR value use `T.exp`, `T.sqrt` "
+        'and the like, or `T.Cast("float32", x)`.',
+    ),
+    Slip(
+        r"Cannot use and / or / not operator to Expr",
+        "Python tried to decide a condition that is known only at run time. Use `T.min` and "
+        "`T.max` for `min` and `max`; in a plain `def`, use `T.Select(condition, a, b)` for `if`.",
+    ),
+    Slip(r"unsupported operand type\(s\) for \*\*", "Write `x * x`, or `T.pow(x, y)`."),
+    Slip(r"multiple types of integer divisions", "Divide integers with `//`."),
+    Slip(
+        r"'Var' object does not support item assignment",
+        "A helper that stores to a buffer must be marked `@T.inline`.",
+    ),
+    Slip(
+        r"not implemented: (Raise|Try)|unexpected type <class 'ellipsis'>",
+        "`raise`, `try` and `...` cannot appear inside a kernel. Use `pass` for an empty block.",
+    ),
+    Slip(
+        r"unexpected type <class '(function|method)'>",
+        "This line names a function without calling it. Add `()`.",
+    ),
+    Slip(
+        r"Expect the for loop to be one of",
+        "A loop inside a kernel runs over `range(n)`, `T.unroll(n)` or `T.vectorized(n)`, not "
+        "over a list.",
+    ),
+    Slip(
+        r"Variable (\w+) already defined",
+        r"`\1` is fixed once it is bound. Give the new value another name.",
+    ),
+    Slip(
+        r"Inconsistent extents for scope binding",
+        "The sizes given to `T.thread_id`, `T.warp_id`, `T.warpgroup_id` and the like must all "
+        "describe the same number of threads.",
+    ),
+    Slip(
+        r"could not get source code|source code not available",
+        "TVM parses a kernel's source text, so define it in a file or a notebook cell. Code run "
+        "with `exec` needs an entry in `linecache`.",
+    ),
+    Slip(
+        r"name '(\w+)' is not defined",
+        r"If another cell defines or imports `\1`, run that cell first. "
+        "Run > Run All Above Selected Cell runs them in order.",
+    ),
+)
+
+
+def respelling(line: str) -> str | None:
+    """The advice for a line that is spelt as in TVM 0.26."""
+    for (name, arguments), working in RESPELT.items():
+        if re.search(re.escape(f"T.ptx.{name}") + arguments, line):
+            return f"`T.ptx.{name}` is the spelling of TVM 0.26. In 0.27, write\n  {working}"
+    return None
