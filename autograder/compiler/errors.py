@@ -15,7 +15,7 @@ from autograder.blanks import NotStarted
 from autograder.compiler import advice
 from autograder.findings import Finding, KernelError, Location
 
-Sources = Mapping[str, str]
+Sources = Mapping[str, tuple[str, list[str]]]  # file -> its name for people, and its lines
 _LIBRARIES = (
     str(Path(__file__).parents[1]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -31,12 +31,11 @@ def explain(
     kind: str = "build-error",
     location: Location | None = None,
 ) -> Finding:
-    """`sources` maps file names to their text, for a kernel that was built in another process."""
+    """`sources` are those of a loaded `Kernel`. Without them, lines are read in this process."""
     causes = list(_causes(exception))
     for cause in causes:
         if isinstance(cause, KernelError):
             return cause.finding
-    sources = sources or {}
     places = [location] if location else _places(exception, sources, kind)
     if blank := next((cause for cause in causes if isinstance(cause, NotStarted)), None):
         size = f" ({blank})" if str(blank) else ""
@@ -51,7 +50,7 @@ def explain(
         reason = "This instruction has another name now."
     for slip in advice.SLIPS:
         match = None if remedy else re.search(slip.error, reason)
-        seen = list(_suspects(slip, sources)) if match and not places else []
+        seen = list(_suspects(slip, sources)) if match and sources and not places else []
         if match and (places or seen or not slip.line or not sources):
             remedy, places = match.expand(slip.advice), places or seen[:3]
     return located(kind, reason, places, remedy or _about_names(exception, causes, reason))
@@ -64,8 +63,10 @@ def located(kind: str, opening: str, places: list[Location], closing: str = "") 
 
 
 def place_at(file: str, line: int, sources: Sources | None = None) -> Location:
-    lines = sources[file].split("\n") if sources and file in sources else linecache.getlines(file)
-    return Location(file, line, lines[line - 1].strip() if 0 < line <= len(lines) else "")
+    from autograder.compiler.serialise import _source
+
+    name, lines = _source(file) if sources is None else sources.get(file, (file, []))
+    return Location(name, line, lines[line - 1].strip() if 0 < line <= len(lines) else "")
 
 
 def is_library(file: str) -> bool:
@@ -88,7 +89,7 @@ def _is_parser(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(("tvm.script.parser", "tvm.tirx.script"))
 
 
-def _places(exception: BaseException, sources: Sources, kind: str) -> list[Location]:
+def _places(exception: BaseException, sources: Sources | None, kind: str) -> list[Location]:
     """The author's lines that led to the exception, innermost first."""
     if isinstance(exception, SyntaxError) and exception.lineno:
         text = (exception.text or "").strip()
@@ -108,16 +109,21 @@ def _places(exception: BaseException, sources: Sources, kind: str) -> list[Locat
             # The line of `@T.prim_func` only leads to the parser.
             chain = chain if source else []
             source, entered = found, True
-        elif function == "visit" and source and hasattr(names.get("node"), "lineno"):
+        elif function == "visit" and source and _is_statement(names.get("node")):
             here = (source.source_name, source.location(names["node"])[0])
             chain = [*chain, here] if entered else [*chain[:-1], here]
             entered = False
     if marked := re.search(r"^ --> (.+):(\d+):\d+$", str(exception), re.MULTILINE):
-        chain.append((marked[1], int(marked[2])))
-        if len(chain) > 1 and (helper := _plain_helper(exception)):
+        # TVM's own mark is finer than the innermost statement.
+        chain = [*(chain if entered else chain[:-1]), (marked[1], int(marked[2]))]
+        if helper := _plain_helper(exception):
             chain.append(helper)
     own = [place for place in dict.fromkeys(chain[::-1]) if not is_library(place[0])]
     return [place_at(file, line, sources) for file, line in own[:3]]
+
+
+def _is_statement(node: object) -> bool:
+    return hasattr(node, "lineno") and type(node).__name__ != "FunctionDef"
 
 
 def _source_entered(frame: FrameType) -> Any:
@@ -176,12 +182,14 @@ def _refused_primitive(table: str) -> str:
 
 
 def _suspects(slip: advice.Slip, sources: Sources) -> Iterator[Location]:
-    for file, text in sources.items():
+    for file, (_, text) in sources.items():
+        if is_library(file):
+            continue
         if slip.line:
-            numbered = enumerate(text.split("\n"), 1)
+            numbered = enumerate(text, 1)
             lines = [n for n, line in numbered if re.search(slip.line, line.partition("#")[0])]
         else:
-            lines = _variable_as_constant(text, slip.constant) if slip.constant else []
+            lines = _variable_as_constant("".join(text), slip.constant) if slip.constant else []
         yield from (place_at(file, line, sources) for line in lines)
 
 
@@ -211,13 +219,12 @@ def _variable_as_constant(text: str, callee: str) -> list[int]:
 def _about_names(exception: BaseException, causes: list[BaseException], reason: str) -> str:
     for cause in causes:
         if isinstance(cause, AttributeError) and cause.name:
-            return _nearest(cause.name, dir(cause.obj))
+            return _nearest(cause.name, dir(cause.obj)).replace("__", "::")
     undefined = re.match(r"Undefined variable: (\w+)", reason)
     if not undefined:
         return ""
     frames = [frame for frame, _ in _frames(exception) if _is_parser(frame)]
-    tables = [f.f_locals["value_table"] for f in frames if "value_table" in f.f_locals]
-    known = [name for table in tables[-1:] for name in table]
+    known = [name for frame in frames for name in frame.f_locals.get("value_table", ())]
     if any(f.f_code.co_name == "__call__" and _source_entered(f) for f in frames):
         scope = "A `@T.inline` function cannot see its caller's variables: pass them as arguments."
     else:

@@ -1,0 +1,43 @@
+"""`check`: judge an answer that lives in this process."""
+
+from typing import Any
+
+from autograder.compiler.parsing import stale_helpers
+from autograder.exercises import UnknownExercise, find
+from autograder.grading.judging import judge
+from autograder.grading.producing import produce
+from autograder.grading.progress import Progress
+from autograder.grading.report import Report
+
+_latest: dict[str, Report] = {}
+
+
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return ["The check was interrupted. Your notebook is as it was."]
+
+
+def check(exercise_id: str, answer: Any) -> Report:
+    """Judge `answer`, a builder or a function, for the exercise. A wrong one does not raise."""
+    if callable(exercise_id):
+        raise UnknownExercise('The exercise\'s id comes first: `check("topic.name", answer)`.')
+    exercise = find(exercise_id)
+    try:
+        with Progress() as progress:
+            report = judge(
+                exercise,
+                lambda case: produce(exercise, answer, case.shape, case.seed),
+                use_card=True,
+                progress=progress.show,
+            )
+    except KeyboardInterrupt:
+        raise Interrupted from None
+    report.answer = answer
+    report.notes[:0] = stale_helpers(answer)
+    _latest[exercise.id] = report
+    return report
+
+
+def last_report(exercise_id: str) -> Report | None:
+    """The report of this session's latest `check` of the exercise."""
+    return _latest.get(find(exercise_id).id)

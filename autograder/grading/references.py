@@ -1,0 +1,202 @@
+"""Each reference solution's time and timeline, which students may have without its source.
+
+`build` stores them in the package under a digest of everything that they depend on. Where the
+masters are at hand, one that is missing or stale is computed on demand and cached.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from autograder.compiler.assembly import can_assemble
+from autograder.exercises import all_exercises
+from autograder.exercises.spec import KernelExercise
+from autograder.findings import KernelError
+from autograder.grading import children, timelines
+from autograder.grading.cases import Case, plan
+from autograder.grading.producing import produce, unpack
+from autograder.grading.report import Reference
+from autograder.grading.timed import TimedRun
+from autograder.lessons import Lesson, LessonError, lesson_of, load_answers
+from autograder.timing.results import Estimate
+
+FORMAT_VERSION = 1
+DATA = Path(__file__).with_name("reference_data")
+_PACKAGE = Path(__file__).parents[1]
+_MESSAGES_ONLY = {"advice.py", "errors.py", "parsing.py"}
+_STORED_SPANS = 600
+
+
+class NoReference(RuntimeError):
+    """The course is at fault, not the answer."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
+def reference_for(
+    exercise: KernelExercise,
+    assembled: bool,
+    master: Path | None = None,
+    known: tuple[str, Estimate] | None = None,
+) -> Reference:
+    """Modelled as the answer was: with the assembler's register counts, or without.
+
+    `known` is a kernel with its estimate, which saves the work if it is the reference itself.
+    """
+    lesson = master_of(exercise, master)
+    digest = lesson and _digest(exercise, lesson)
+    stored = _read(DATA / f"{exercise.id}.json")
+    if stored and digest in (None, stored["digest"]):
+        reference = Reference.from_json(stored["reference"])
+        return reference if assembled else replace(reference, seconds=stored["without_assembly"])
+    if not lesson:
+        raise NoReference(f"This installation has no reference time for {exercise.id}.")
+    name = f"{exercise.id}{'' if assembled else '-without-assembly'}.json"
+    path = user_cache_path("tirx-course") / "references" / name
+    cached = _read(path)
+    if not cached or cached["digest"] != digest:
+        kernel = reference_kernel(exercise, lesson)
+        same = known and known[0] == kernel
+        modelled = known[1] if known and same else _model(exercise, kernel, assembled)
+        cached = {"digest": digest, "reference": _public(modelled).to_json()}
+        with contextlib.suppress(OSError):
+            _write(path, cached)
+    return Reference.from_json(cached["reference"])
+
+
+def master_of(exercise: KernelExercise, master: Path | None = None) -> Lesson | None:
+    with contextlib.suppress(LessonError):
+        return Lesson(master) if master else lesson_of(exercise.id)
+    return None
+
+
+def reference_kernel(exercise: KernelExercise, lesson: Lesson) -> str:
+    """The reference at the timed shape, serialised."""
+    case = _timed(exercise)
+
+    def build() -> str:
+        return produce(exercise, load_answers(lesson.path)[exercise.id], case.shape, case.seed)
+
+    try:
+        with children.start(build, "Building it") as child:
+            product = unpack(child.result(children.RUN_SECONDS))
+        if product.finding:
+            raise KernelError(product.finding)
+    except KernelError as error:
+        raise NoReference(f"The reference for {exercise.id} fails: {error.finding}") from None
+    return product.payload
+
+
+def stale_references() -> list[str]:
+    """What is wrong with the stored references, in words. Nothing is built or modelled."""
+    problems = [f"The reference data for {e.id} is missing or stale." for e in _stale()]
+    return problems + [f"{path.name} is reference data for no exercise." for path in _orphans()]
+
+
+def write_references() -> list[Path]:
+    """Bring the stored references up to date. Gives the files that changed."""
+    changed = _orphans()
+    for path in changed:
+        path.unlink()
+    for exercise in _stale():
+        if not can_assemble():
+            raise NoReference("Reference times need NVRTC, which this machine lacks.")
+        lesson = lesson_of(exercise.id)
+        kernel = reference_kernel(exercise, lesson)
+        stored = {
+            "digest": _digest(exercise, lesson),
+            "without_assembly": _public(_model(exercise, kernel, assembled=False)).seconds,
+            "reference": reference_for(exercise, assembled=True).to_json(),
+        }
+        changed.append(DATA / f"{exercise.id}.json")
+        _write(changed[-1], stored)
+    return changed
+
+
+def _kernel_exercises() -> list[KernelExercise]:
+    return [exercise for exercise in all_exercises() if isinstance(exercise, KernelExercise)]
+
+
+def _stale() -> list[KernelExercise]:
+    def stored_digest(exercise: KernelExercise) -> str | None:
+        stored = _read(DATA / f"{exercise.id}.json")
+        return stored["digest"] if stored else None
+
+    return [e for e in _kernel_exercises() if stored_digest(e) != _digest(e, lesson_of(e.id))]
+
+
+def _orphans() -> list[Path]:
+    ids = {exercise.id for exercise in _kernel_exercises()}
+    return sorted(path for path in DATA.glob("*.json") if path.stem not in ids)
+
+
+def _timed(exercise: KernelExercise) -> Case:
+    return next(case for case in plan(exercise) if case.timed)
+
+
+def _model(exercise: KernelExercise, kernel: str, assembled: bool) -> Estimate:
+    try:
+        with TimedRun(exercise, _timed(exercise), kernel, assembled) as timed:
+            modelled = timed.result()[0]
+        if modelled.findings:
+            raise KernelError(modelled.findings[0])
+    except KernelError as error:
+        raise NoReference(f"The reference for {exercise.id} fails: {error.finding}") from None
+    return modelled
+
+
+def _public(modelled: Estimate) -> Reference:
+    spans = timelines.condensed(modelled.timeline, _STORED_SPANS)
+    return Reference(
+        modelled.gpu,
+        float(f"{modelled.seconds:.6g}"),
+        [replace(span, location=None) for span in spans],
+        {unit: round(float(share), 3) for unit, share in modelled.utilisation.items()},
+    )
+
+
+def _digest(exercise: KernelExercise, lesson: Lesson) -> str:
+    """Of the master's code, the spec, the kit if it is used, and all that models a time."""
+    run = [c for c in lesson.cells if c.kind == "code" and c.role not in ("explore", "test")]
+    code = [cell.source for cell in run]
+    folders = ["compiler", "simulator", "timing", f"exercises/{exercise.id.partition('.')[0]}"]
+    folders += ["kit"] if any("autograder.kit" in source for source in code) else []
+    return _hash([*code, repr(_timed(exercise)), *map(_sources_digest, folders)])
+
+
+@cache
+def _sources_digest(name: str) -> str:
+    files = [*_PACKAGE.glob(f"{name}.py"), *(_PACKAGE / name).rglob("*")]
+    kept = [f for f in files if f.suffix in (".py", ".json", ".toml")]
+    ordered = sorted(f for f in kept if f.name not in _MESSAGES_ONLY and f.name[0] != ".")
+    return _hash(file.read_text(encoding="utf-8") for file in ordered)
+
+
+def _hash(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:20]
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if stored["version"] == FORMAT_VERSION and stored["digest"]:
+            Reference.from_json(stored["reference"])
+            return dict(stored)
+    return None
+
+
+def _write(path: Path, stored: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.getpid()}.tmp")
+    text = json.dumps({"version": FORMAT_VERSION} | stored, separators=(",", ":"))
+    draft.write_text(f"{text}\n", encoding="utf-8")
+    draft.replace(path)

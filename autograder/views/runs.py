@@ -1,0 +1,129 @@
+"""Findings, and what `simulate` and `estimate` give, as HTML."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from autograder.findings import Finding
+from autograder.grading.report import Reference
+from autograder.grading.speed import microseconds
+from autograder.simulator.results import Run, Usage
+from autograder.timing.results import Estimate
+from autograder.views import timeline
+from autograder.views.theme import join, meter, table, tag, themed
+
+_MOST_LINES = 30
+STYLE = """
+.tirx .finding { margin: 8px 0; padding: 6px 10px; background: var(--panel); }
+.tirx .finding { border-left: 3px solid var(--bad); overflow-wrap: anywhere; }
+.tirx .finding:is(.slow, .technique) { border-left-color: var(--partial); }
+.tirx .finding.not-started { border-left-color: var(--grey); }
+.tirx.tirx .finding pre { padding: 0 0 0 12px; border: 0; }
+.tirx.tirx p code { padding: 0 2px; background: var(--panel); }
+.tirx.tirx td code { padding: 0; background: none; }
+"""
+
+
+def prose(text: str) -> Markup:
+    """Text in which `this` is code."""
+    pieces = re.split(r"`([^`\n]+)`", text)
+    return join(tag("code", piece) if n % 2 else piece for n, piece in enumerate(pieces))
+
+
+def findings(found: Iterable[Finding]) -> Markup:
+    return join(map(_finding, found))
+
+
+def _finding(finding: Finding) -> Markup:
+    lines = [line for line in finding.message.splitlines() if line]
+    unquoted = [p for p in finding.locations if f"line {p.line}" not in finding.message]
+    lines += [f"  line {place.line}   {place.text}" for place in unquoted]
+    # Indented lines are evidence, laid out in columns.
+    parts = (tag("pre", s[2:]) if s.startswith("  ") else tag("p", prose(s)) for s in lines)
+    files = ", ".join(dict.fromkeys(p.file.rpartition("/")[2] for p in finding.locations))
+    where = tag("p", f"In {files}", class_="muted") if files else None
+    return tag("div", parts, where, class_=f"finding {finding.kind}")
+
+
+def render_run(run: Run) -> Markup:
+    if run.findings:
+        return themed(findings(run.findings), style=STYLE)
+    counters = [(n.replace("_", " "), f"{c:,}") for n, c in sorted(run.counters.items()) if c]
+    launch = run.launch and f" {run.launch.ctas:,} CTAs of {run.launch.threads} threads."
+    opening = tag("p", tag("strong", "No findings."), launch)
+    return themed(opening, table((), counters), by_line(run.usage), style=STYLE)
+
+
+def render_estimate(estimate: Estimate) -> Markup:
+    if estimate.findings:
+        return themed(findings(estimate.findings), style=STYLE)
+    return themed(profile(estimate), style=STYLE + timeline.STYLE)
+
+
+def profile(estimate: Estimate, reference: Reference | None = None) -> Markup:
+    """The time and its limit, the timeline, each unit's load, and traffic by line."""
+    rates = [f"{estimate.tflops:,.1f} TFLOP/s"] if estimate.tflops >= 0.05 else []
+    rates.append(f"{estimate.gigabytes_per_second:,.0f} GB/s of HBM")
+    time = tag("strong", f"{microseconds(estimate.seconds)} modelled on {estimate.gpu}")
+    rival = reference and f" The reference takes {microseconds(reference.seconds)}."
+    spans = reference.timeline if reference else ()
+    return join(
+        [
+            tag("p", time, f": {', '.join(rates)}.", rival, " ", _roofline(estimate)),
+            tag("p", prose(estimate.limit)),
+            timeline.render(estimate, spans) if estimate.timeline else None,
+            _utilisation(estimate, reference),
+            by_line(estimate.usage),
+        ]
+    )
+
+
+def _roofline(estimate: Estimate) -> str:
+    if not (estimate.peak_flops and estimate.peak_bandwidth):
+        return ""
+    if estimate.intensity < estimate.peak_flops / estimate.peak_bandwidth:
+        roof, share = "bandwidth", estimate.hbm_bytes / estimate.peak_bandwidth / estimate.seconds
+    else:
+        roof, share = "compute", estimate.flops / estimate.peak_flops / estimate.seconds
+    intensity = f"{estimate.intensity:,.{2 if estimate.intensity < 10 else 0}f}"
+    return (
+        f"At {intensity} FLOP per byte it is under the {roof} roof, and reaches {share:.0%} of it."
+    )
+
+
+def _utilisation(estimate: Estimate, reference: Reference | None) -> Markup | None:
+    columns = [estimate.utilisation, *([reference.utilisation] if reference else [])]
+    units = dict.fromkeys(unit for shares in columns for unit in shares if shares[unit] >= 0.005)
+    rows = [
+        [unit, *(join([meter(c.get(unit, 0)), f" {c.get(unit, 0):.0%}"]) for c in columns)]
+        for unit in units
+    ]
+    headings = ("Unit", "Yours", "Reference") if reference else ("Unit", "Busy")
+    summary = tag("summary", "How busy each unit is")
+    return tag("details", summary, table(headings, rows), open=not reference) if rows else None
+
+
+def by_line(usage: Sequence[Usage]) -> Markup | None:
+    moving = sorted((use for use in usage if use.bytes or use.flops), key=lambda use: -use.bytes)
+    rows = [
+        [
+            use.location.line if use.location else "",
+            tag("code", use.location.text[:70] if use.location else ""),
+            f"{use.instruction} {use.buffer}",
+            _cost(use),
+        ]
+        for use in sorted(moving[:_MOST_LINES], key=lambda u: u.location.line if u.location else 0)
+    ]
+    headings = ("Line", "Source", "Instruction", "Over the grid")
+    return tag("details", tag("summary", "By line"), table(headings, rows)) if rows else None
+
+
+def _cost(use: Usage) -> str:
+    costs = {
+        f"{use.bytes:,} bytes": use.bytes,
+        f"{use.sectors:,} sectors": use.sectors,
+        f"{use.wavefronts:,} wavefronts ({use.ideal_wavefronts:,} needed)": use.wavefronts,
+        f"{use.flops:,} FLOP": use.flops,
+    }
+    return ", ".join(words for words, amount in costs.items() if amount)
