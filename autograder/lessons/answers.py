@@ -4,13 +4,14 @@ import ast
 import contextlib
 import functools
 import hashlib
+import io
 import linecache
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from autograder.blanks import NotStarted
 from autograder.lessons.cells import Cell, LessonError
 from autograder.lessons.masters import Lesson, checked_names, parse, starter_of
 from autograder.lessons.notebooks import read_notebook
@@ -61,7 +62,7 @@ def _run(
     # An answer is checked as things stood at its test or its last definition, whichever is later.
     seen: dict[str, Namespace] = {}
     failures: dict[str, BaseException | None] = {}
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+    with contextlib.redirect_stdout(_Discarded()):
         for cell in cells:
             if cell.kind != "code" or cell.role == "explore":
                 continue
@@ -78,10 +79,15 @@ def _run(
     }
 
 
+class _Discarded(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
 def _answer(name: str, then: Namespace, now: Namespace, failure: BaseException | None) -> Any:
-    if name not in then and name not in now:
+    if isinstance(failure, NotStarted | SyntaxError) or name not in then | now:
         return _raising(failure or NameError(f"No cell defines `{name}`."))
-    answer = then.get(name, now.get(name))
+    answer: Any = then.get(name, now.get(name))
     rebound = {key: value for key, value in then.items() if now.get(key) is not value}
     if not rebound or not hasattr(answer, "__code__"):
         return answer

@@ -22,6 +22,7 @@ class Cell:
     file: str = ""  # what findings call it: a path, or a notebook and a cell number
     line: int = 1  # where `source` starts in `file`
     tags: tuple[str, ...] = ()
+    name: str = ""  # in a notebook: its nbgrader id, or else its own
 
 
 def grade_id(role: Role, subject: str) -> str:

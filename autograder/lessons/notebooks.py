@@ -27,7 +27,7 @@ def read_notebook(
     path: Path, exercises: Mapping[str, str] | None = None, label: str | None = None
 ) -> Notebook:
     """`exercises` overrides what the notebook says it holds. `label` names it in findings."""
-    document = _document(path)
+    document = notebook_json(path)
     nodes = [node for node in document["cells"] if isinstance(node, dict)]
     ours = _mapping(_mapping(document.get("metadata")).get(METADATA_KEY))
     if exercises is None:
@@ -40,6 +40,7 @@ def read_notebook(
             _source(node),
             *_role(node, exercises),
             file=f"{label or path}, cell {number}",
+            name=_name(node),
         )
         for number, node in enumerate(nodes, 1)
     ]
@@ -51,7 +52,7 @@ def defines(source: str, name: str) -> bool:
     return bool(re.search(rf"(?m)^(?:(?:def|class) +{name}\b|{name} *[:=])", source))
 
 
-def _document(path: Path) -> dict[str, Any]:
+def notebook_json(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise LessonError(f"{path.name} is over {MAX_BYTES >> 20} MiB. Clear its outputs.")
@@ -72,6 +73,9 @@ def _document(path: Path) -> dict[str, Any]:
     return document
 
 
+_document = notebook_json
+
+
 def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
@@ -82,10 +86,15 @@ def _source(node: dict[str, Any]) -> str:
     return text.replace("\r\n", "\n").encode(errors="replace").decode()
 
 
+def _name(node: dict[str, Any]) -> str:
+    flags = _mapping(_mapping(node.get("metadata")).get("nbgrader"))
+    return str(flags.get("grade_id") or node.get("id") or "")
+
+
 def _role(node: dict[str, Any], exercises: Mapping[str, str]) -> tuple[Role, str]:
     """Matched by metadata, then by cell id, then by what the cell defines."""
     metadata, source = _mapping(node.get("metadata")), _source(node)
-    names = [str(_mapping(metadata.get("nbgrader")).get("grade_id")), str(node.get("id"))]
+    names = [_name(node), str(node.get("id"))]
     if node.get("cell_type") != "code":
         for name in names:
             if name.endswith("-question"):

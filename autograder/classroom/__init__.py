@@ -1,0 +1,1 @@
+"""Generating the student notebooks, and running a class on nbgrader."""

@@ -1,0 +1,195 @@
+"""The `build` and `class` commands."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime, time
+from pathlib import Path
+from typing import Any
+
+from autograder.cli import CommandError
+from autograder.lessons import masters_folder
+
+Options = argparse.Namespace
+_NO_SANDBOX = "let students' code do whatever you can, where no sandbox works"
+
+
+def add_commands(subparsers: Any) -> None:
+    build = subparsers.add_parser("build", help="generate course/ from solutions/")
+    build.add_argument("--check", action="store_true", help="only prove that course/ is current")
+    build.set_defaults(run=_build)
+    teach = subparsers.add_parser("class", help="teach a class with nbgrader")
+    commands = teach.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[[Options], int], purpose: str) -> Callable[..., object]:
+        parser = commands.add_parser(name, help=purpose, description=purpose)
+        parser.add_argument("directory", type=Path, metavar="DIR", help="the class directory")
+        parser.set_defaults(run=run)
+        return parser.add_argument
+
+    def pairs(read: Callable[[str], object], form: str) -> dict[str, Any]:
+        parse = functools.partial(_pair, read, form)
+        return {"type": parse, "metavar": form, "action": "append", "default": []}
+
+    option = command("init", _init, "make a class, join an nbgrader course, or change either")
+    option("--lessons", nargs="+", default=[], metavar="NAME", help="lessons or modules, by week")
+    option("--assignment", **pairs(_names, "NAME=LESSON,..."), help="an assignment of your own")
+    option(
+        "--due", **pairs(_moment, "NAME=YYYY-MM-DD[THH:MM]"), help="in local time, or with offset"
+    )
+    option("--weight", **pairs(float, "NAME=NUMBER"), help="multiplies its points in exports")
+    option("--speed", choices=("modelled", "measured"), help="default: modelled")
+    option("--seconds", type=float, help="the time limit of one step of an answer (default: 30)")
+    option("--course-id", help="default: the directory's name")
+    option("--exchange", type=Path, help="default: DIR/exchange")
+    option("--sandbox", choices=("auto", "bubblewrap", "landlock"), help="default: auto")
+    option("--no-sandbox", dest="sandbox", action="store_const", const="none", help=_NO_SANDBOX)
+    option("--upgrade", action="store_true", help="take the installed course's masters")
+
+    option = command("roster", _roster, "add or update students from a CSV file")
+    option("file", type=Path, metavar="FILE")
+
+    option = command("grade", _grade, "grade what has been collected and has changed")
+    option("assignments", nargs="*", metavar="ASSIGNMENT", help="default: all")
+    option("--student", default="*", help="an id, or a pattern")
+    option("--force", action="store_true", help="grade unchanged work too")
+    option("--jobs", type=int, help="local workers (default: one for each core)")
+    option("--no-sandbox", action="store_true", help=_NO_SANDBOX)
+    option("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
+    for name in ("ca-file", "cert", "key"):
+        option(f"--tls-{name}", type=Path, metavar="FILE")
+
+    option = command("export", _export, "write grades.csv, canvas.csv and class.html")
+    option("--to", type=Path, metavar="FOLDER", help="default: DIR/exports")
+    option("--code-only", action="store_true", help="leave out the written questions")
+    option("--missing-as-zero", action="store_true", help="score 0 where nothing was collected")
+
+
+def _pair(read: Callable[[str], object], form: str, text: str) -> tuple[str, object]:
+    try:
+        name, value = text.split("=", 1)
+        return name.strip(), read(value.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form {form}") from None
+
+
+def _names(text: str) -> list[str]:
+    if not (names := text.replace(",", " ").split()):
+        raise ValueError(text)
+    return names
+
+
+def _moment(text: str) -> datetime:
+    """In UTC, as nbgrader keeps it. A date alone means the end of that day."""
+    moment = datetime.fromisoformat(text)
+    if len(text) <= len("YYYY-MM-DD"):
+        moment = datetime.combine(moment, time(23, 59, 59))
+    return moment.astimezone(UTC).replace(tzinfo=None)
+
+
+def _build(options: Options) -> int:
+    from autograder.classroom import build
+    from autograder.grading import references
+
+    if not (solutions := masters_folder()):
+        raise CommandError("There are no masters here: `build` needs a checkout of the course.")
+    course = solutions.with_name("course")
+    if options.check:
+        if problems := build.problems(solutions, course) + references.stale_references():
+            raise CommandError("\n  ".join(["the course is not current:", *problems]))
+        print("course/ is current and holds no answer.")
+        return 0
+    for path in build.build(solutions, course) + references.write_references():
+        print(f"Wrote {path}")
+    for path in build.strays(solutions, course):
+        print(f"{path} has no master: remove it.", file=sys.stderr)
+    return 0
+
+
+def _init(options: Options) -> int:
+    from autograder.classroom.initialise import Choices, initialise
+
+    plain = ("lessons", "speed", "sandbox", "seconds", "course_id", "exchange", "upgrade")
+    choices = Choices(
+        assignments=dict(options.assignment),
+        due=dict(options.due),
+        weights=dict(options.weight),
+        **{name: getattr(options, name) for name in plain},
+    )
+    classroom = initialise(options.directory, choices)
+    with classroom.gradebook() as gradebook:
+        for name, assignment in classroom.settings.assignments.items():
+            entry = gradebook.find_assignment(name)
+            due = f", due {entry.duedate:%Y-%m-%d %H:%M} UTC" if entry.duedate else ""
+            print(f"{name} ({entry.max_score:g} points{due}): {', '.join(assignment.lessons)}")
+    print(f"The class is in {classroom.root}. Students install what is in its handout/.")
+    return 0
+
+
+def _roster(options: Options) -> int:
+    from autograder.classroom.roster import read_roster
+    from autograder.classroom.settings import Classroom
+
+    classroom, students = Classroom.open(options.directory), read_roster(options.file)
+    with classroom.sole_writer(), classroom.gradebook() as gradebook:
+        before = len(gradebook.students)
+        for student in students:
+            gradebook.update_or_create_student(student.pop("id"), **student)
+        print(f"Students: {len(students)} read, {len(gradebook.students) - before} new.")
+    return 0
+
+
+def _grade(options: Options) -> int:
+    from autograder.classroom.batch import Selection, grade_class
+    from autograder.classroom.settings import Classroom
+    from autograder.classroom.workers import Cluster, cluster_workers, local_workers
+
+    classroom = Classroom.open(options.directory)
+    settings = classroom.settings
+    if unknown := [name for name in options.assignments if name not in settings.assignments]:
+        known = ", ".join(settings.assignments)
+        raise CommandError(f"There is no assignment {unknown[0]!r}. There are: {known}.")
+    if options.jobs is not None and options.jobs < 1:
+        raise CommandError("--jobs must be 1 or more.")
+    if options.no_sandbox:
+        settings.sandbox = "none"
+    names = list(dict.fromkeys(options.assignments or settings.assignments))
+    if not any(classroom.students_in("submitted", name, options.student) for name in names):
+        raise CommandError("There is no such submission. `nbgrader collect` brings them in.")
+    cluster = Cluster(options.scheduler, options.tls_ca_file, options.tls_cert, options.tls_key)
+    pool = (
+        cluster_workers(settings, cluster)
+        if cluster.scheduler
+        else local_workers(settings, options.jobs)
+    )
+    with pool as workers:
+        tally = grade_class(
+            classroom, Selection(names, options.student, force=options.force), workers
+        )
+    print(tally)
+    return 1 if tally.problems else 0
+
+
+def _export(options: Options) -> int:
+    from autograder.classroom import export
+    from autograder.classroom.files import write_atomically
+    from autograder.classroom.overview import class_page
+    from autograder.classroom.settings import Classroom
+
+    classroom = Classroom.open(options.directory)
+    with classroom.gradebook() as gradebook:
+        rows = export.rows(classroom, gradebook, options.code_only, options.missing_as_zero)
+        files = {
+            "grades.csv": export.plain_csv(rows),
+            "canvas.csv": export.canvas_csv(rows, gradebook),
+            "class.html": class_page(classroom, rows),
+        }
+    for name, text in files.items():
+        path = (options.to or classroom.root / "exports") / name
+        write_atomically(path, text)
+        print(f"Wrote {path}")
+    for status in (export.NOT_GRADED, export.UNMARKED):
+        if count := sum(row.status == status for row in rows):
+            print(f"Left blank, as {status}: {count}.")
+    return 0

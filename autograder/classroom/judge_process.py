@@ -1,0 +1,102 @@
+"""A worker's judge: a capped process that reads tasks and writes verdicts, a JSON line each.
+
+It judges what sandboxed answers give, and runs no student's Python itself.
+"""
+
+import contextlib
+import json
+import math
+import os
+import resource
+import sys
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
+from autograder.classroom.tasks import Task, Verdict, grader_digest
+from autograder.findings import KernelError
+from autograder.lessons import Cell
+
+# Inherited by each child that loads, lowers, assembles or simulates a student's kernel.
+MEMORY_BYTES = 6 * 2**30
+
+
+class Judge:
+    def __init__(self) -> None:
+        self._sandbox: Sandbox | None = None
+        self._setting: object = None
+
+    def verdicts(self, task: Task) -> dict[str, Verdict]:
+        lost: dict[Cell, KernelError] = {}
+        verdicts = {}
+        for exercise_id in task.exercises:
+            try:
+                verdicts[exercise_id] = self._verdict(task, exercise_id, lost)
+            except Exception as error:
+                self.close()
+                reason = f"{type(error).__name__}: {str(error).strip()[-600:]}"
+                verdicts[exercise_id] = Verdict(None, reason)
+        return verdicts
+
+    def _verdict(self, task: Task, exercise_id: str, lost: dict[Cell, KernelError]) -> Verdict:
+        from autograder.exercises import find
+        from autograder.gpu import local_card
+        from autograder.grading import judge
+        from autograder.views.report import render
+
+        if task.grader != grader_digest():
+            raise RuntimeError("This worker has another version of the course than the class.")
+        measured = task.speed == "measured"
+        if measured and not local_card():
+            raise RuntimeError("Speed is to be measured, and this worker has no GPU.")
+        if not self._sandbox or self._setting != (task.sandbox, task.unseen):
+            self.close()
+            self._sandbox = Sandbox(task.sandbox, task.unseen)
+            self._setting = task.sandbox, task.unseen
+        cells = [replace(Cell(**fields), tags=()) for fields in task.cells]
+        checked = exercise_id, task.exercises[exercise_id]
+        with (
+            SandboxedAnswer(self._sandbox, cells, checked, task.seconds, lost) as answer,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            master = Path(folder, "master.py")
+            master.write_text(task.master, encoding="utf-8")
+            report = judge(
+                find(exercise_id),
+                lambda case: answer.produce(case.shape, case.seed),
+                secret=task.secret,
+                speed="measured" if measured else "modelled",
+                master=master if task.master else None,
+            )
+        if not math.isfinite(report.score):
+            raise ValueError(f"The score came out as {report.score}.")
+        kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
+        html = str(render(report))
+        return Verdict(report.score / report.points, str(report), html, report.speed, kinds)
+
+    def close(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+        self._sandbox = None
+
+
+def main() -> None:
+    with contextlib.suppress(ValueError):  # it is lower already
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, hard))
+    grader_digest()  # of the code as it is when it is imported
+    judge = Judge()
+    with (
+        contextlib.closing(judge),
+        contextlib.suppress(BrokenPipeError),
+        open(os.dup(1), "w") as out,
+    ):
+        os.dup2(2, 1)  # stray prints must not reach the replies
+        for line in sys.stdin:
+            verdicts = judge.verdicts(Task(**json.loads(line)))
+            print(json.dumps({id: asdict(v) for id, v in verdicts.items()}), file=out, flush=True)
+
+
+if __name__ == "__main__":
+    main()

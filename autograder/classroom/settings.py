@@ -1,0 +1,169 @@
+"""A class directory: nbgrader's configuration, and the few settings that the course adds."""
+
+import contextlib
+import json
+import logging
+import math
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+from nbgrader.api import Gradebook
+from nbgrader.apps.baseapp import NbGrader
+from nbgrader.coursedir import CourseDirectory
+from traitlets.config import Config
+
+from autograder.classroom.files import write_atomically
+from autograder.classroom.sandbox import CHOICES
+from autograder.cli import CommandError
+
+SETTINGS_FILE = "tirx_class.json"
+VERSION = 1
+SPEEDS = ("modelled", "measured")
+log = logging.getLogger("tirx-course")
+
+
+@dataclass
+class Assignment:
+    lessons: list[str]
+    weight: float = 1.0  # multiplies its points in exports
+
+
+@dataclass
+class Settings:
+    speed: str = "modelled"
+    sandbox: str = "auto"
+    seconds: float = 30  # of processor time, to run a notebook's cells or to build one kernel
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            stored = json.loads(path.read_bytes())
+            if (version := stored.pop("version", None)) != VERSION:
+                raise ValueError(f"it has version {version}, and this course reads {VERSION}")
+            assignments = {name: Assignment(**a) for name, a in stored.pop("assignments").items()}
+            settings = cls(**stored, assignments=assignments)
+            settings.validate()
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise CommandError(f"{path} cannot be used: {error}") from None
+        return settings
+
+    def validate(self) -> None:
+        for name, value, choices in (
+            ("speed", self.speed, SPEEDS),
+            ("sandbox", self.sandbox, CHOICES),
+        ):
+            if value not in choices:
+                raise ValueError(f"{name} is {value!r}, not one of {', '.join(choices)}")
+        if not 0 < self.seconds < math.inf:
+            raise ValueError("seconds must be more than 0")
+        for name, assignment in self.assignments.items():
+            if not 0 <= assignment.weight < math.inf:
+                raise ValueError(f"the weight of {name} must be 0 or more")
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
+
+
+class Classroom:
+    def __init__(self, coursedir: CourseDirectory, settings: Settings | None = None) -> None:
+        self.coursedir = coursedir
+        self.root = Path(coursedir.root).resolve()
+        self.masters = self.root / "masters"
+        self.private = self.root / ".tirx-course"
+        self.secret_file = self.private / "secret"
+        self.settings = settings or Settings.read(self.root / SETTINGS_FILE)
+
+    @classmethod
+    def open(cls, root: Path) -> Self:
+        if not (root / SETTINGS_FILE).exists():
+            raise CommandError(f"{root} is not a class. `tirx-course class init {root}` makes one.")
+        return cls(course_directory(root))
+
+    @property
+    def config(self) -> Config:
+        return self.coursedir.config
+
+    @property
+    def secret(self) -> str:
+        secret = self.secret_file.read_text().strip() if self.secret_file.exists() else ""
+        if not secret:
+            raise CommandError(
+                f"The class secret is gone. Restore {self.secret_file} from a backup."
+            )
+        return secret
+
+    @property
+    def exchange(self) -> Path | None:
+        root = self.config.Exchange.get("root")
+        return self.root / root if isinstance(root, str) else None
+
+    @property
+    def db_url(self) -> str:
+        url = self.coursedir.db_url
+        if not url.startswith("sqlite:///") or "?" in url:
+            return url
+        # Formgrader may hold the file for longer than SQLite's five seconds.
+        return f"sqlite:///{self.root / url.removeprefix('sqlite:///')}?timeout=300"
+
+    def gradebook(self) -> Gradebook:
+        # To make a new one nbgrader runs `alembic`, which is beside Python but maybe not on PATH.
+        if not shutil.which("alembic"):
+            os.environ["PATH"] = os.pathsep.join(
+                [*os.get_exec_path(), os.path.dirname(sys.executable)]
+            )
+        return Gradebook(self.db_url, self.coursedir.course_id)
+
+    def folder(self, step: str, assignment: str, student: str = ".") -> Path:
+        """`step` is source, release, submitted, autograded or feedback."""
+        directory = getattr(self.coursedir, f"{step}_directory")
+        return Path(self.coursedir.format_path(directory, student, assignment))
+
+    def students_in(self, step: str, assignment: str, pattern: str = "*") -> list[str]:
+        """Those who have a folder for the assignment at this step."""
+        parts = self.folder(step, assignment, "{student}").parts
+        place = parts.index("{student}")
+        names = (path.name for path in Path(*parts[:place]).glob(pattern))
+        return sorted(name for name in names if self.folder(step, assignment, name).is_dir())
+
+    def unseen(self) -> list[str]:
+        """What a student's code must not read, even if it lies among the installed packages."""
+        database = self.db_url.removeprefix("sqlite:///").partition("?")[0]
+        steps = ("source", "submitted", "autograded", "feedback")
+        folders = [self.root / getattr(self.coursedir, f"{step}_directory") for step in steps]
+        return [str(p) for p in (self.root, self.root / database, self.exchange, *folders) if p]
+
+    @contextlib.contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        lock = FileLock(self.private / "lock", is_singleton=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.warning("Waiting for another command that is writing to %s.", self.root)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def course_directory(root: Path) -> CourseDirectory:
+    """What nbgrader's own commands would see, run in `root`."""
+    with contextlib.chdir(root):
+        app = NbGrader(raise_config_file_errors=True, log_level=logging.ERROR)
+        try:
+            app.load_config_file(suppress_errors=False)
+        except Exception as error:
+            raise CommandError(f"nbgrader's configuration in {root} fails: {error!r}") from None
+        coursedir = CourseDirectory(config=app.config)
+        if Path(coursedir.root).resolve() != Path.cwd():
+            raise CommandError(f"nbgrader's course is in {coursedir.root}. Name that folder.")
+        coursedir.root = str(Path.cwd())
+    return coursedir
