@@ -14,7 +14,7 @@ _COMMAND_MODULES = (
     "autograder.study.commands",
     "autograder.grading.commands",
     "autograder.classroom.commands",
-    "autograder.gpu.commands",
+    "autograder.card_commands",
     "autograder.bench",
 )
 

@@ -39,7 +39,7 @@ def carry(
     notes: list[str] = []
     after: dict[int, list[Any]] = defaultdict(list)
     for index, cell in enumerate(new):
-        if (key := slot(cell)) in answers:
+        if (key := slot(cell)) and key in answers:
             starter, answer = answers[key]
             merged = merge_text(starter, answer, cell.source)
             document.cells[index].source = answer if merged is None else merged
@@ -54,7 +54,7 @@ def carry(
     anchor = 0
     for cell in mine:
         anchor = places.get(slot(cell) or cell.source, anchor)
-        carried = (key := slot(cell)) in answers and answers[key][1] == cell.source
+        carried = (key := slot(cell)) and key in answers and answers[key][1] == cell.source
         if carried or cell.source in unchanged or not cell.source.strip():
             continue
         original = [] if slot(cell) else get_close_matches(cell.source, edited, n=1, cutoff=0.8)

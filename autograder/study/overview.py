@@ -112,7 +112,7 @@ def refresh_start_page(copy: PersonalCopy) -> None:
     for cell in document.cells:
         if cell.cell_type == "code":
             # Other outputs go, as signing must vouch only for what was made here.
-            ours = cell.source.rstrip().endswith("progress()")
+            ours = "progress()" in cell.source
             cell.outputs = [new_output("display_data", shown)] if ours else []
             cell.execution_count = None
     if document != read_document(path):

@@ -12,8 +12,7 @@ from filelock import FileLock
 from autograder.classroom.files import write_atomically
 from autograder.cli import CommandError
 from autograder.lessons.cells import grade_id
-from autograder.lessons.notebooks import _document as notebook_json
-from autograder.lessons.notebooks import read_notebook
+from autograder.lessons.notebooks import notebook_json, read_notebook
 
 STATE = ".tirx-course"
 NOT_A_COPY = (

@@ -1,0 +1,67 @@
+"""The manual's examples run, its links lead somewhere, and the site holds no answer."""
+
+import html
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from autograder.cli import CommandError
+from autograder.compiler.advice import RESPELT
+from autograder.compiler.assembly import assemble, can_assemble
+from autograder.study.website import build_site
+from tests.study.small_course import MASTER, release
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs/tirx.md").read_text(encoding="utf-8")
+
+
+def test_the_quick_reference_runs_and_its_kernels_assemble(tmp_path):
+    from tvm.tirx import PrimFunc
+
+    examples = re.findall(r"(?ms)^```python\n(.*?)^```", REFERENCE)
+    assert all("assert" in example for example in examples)
+    (tmp_path / "examples.py").write_text("\n".join(examples))
+    names = runpy.run_path(str(tmp_path / "examples.py"))
+    kernels = [value for value in names.values() if isinstance(value, PrimFunc)]
+    assert kernels
+    if can_assemble():
+        assert all(assemble(kernel, "sm_100a").cubin for kernel in kernels)
+
+
+def test_the_quick_reference_gives_the_spellings_that_errors_give():
+    assert [old for (old, _), new in RESPELT.items() if f"`{old}` | `{new}`" not in REFERENCE] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
+    ] == []
+
+
+@pytest.mark.slow
+def test_the_site_has_the_manual_and_the_lessons_without_answers(tmp_path):
+    pytest.importorskip("myst_parser")
+    release(tmp_path, {"01_first": MASTER})
+    for name in ("docs", "README.md"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    front = build_site(tmp_path / "site", checkout=tmp_path)
+    for page in ("docs/tirx.html", "course/1_memory/01_first.html"):
+        assert f'href="{page}"' in front.read_text(encoding="utf-8")
+    lesson = (front.parent / "course/1_memory/01_first.html").read_text(encoding="utf-8")
+    text = html.unescape(re.sub(r"<[^>]+>", "", lesson))
+    assert 'todo("1 line")' in text and "Why?" in text
+    assert not any(secret in text for secret in ("blocks + threads", "commute", "Banks."))
+    with pytest.raises(CommandError, match="other files"):
+        build_site(tmp_path / "course", checkout=tmp_path)
