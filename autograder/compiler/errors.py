@@ -11,8 +11,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from tvm.tirx.operator.tile_primitive import dispatcher
+
 from autograder.blanks import NotStarted
 from autograder.compiler import advice
+from autograder.compiler.serialise import _source
 from autograder.findings import Finding, KernelError, Location
 
 Sources = Mapping[str, tuple[str, list[str]]]  # file -> its name for people, and its lines
@@ -22,6 +25,21 @@ _LIBRARIES = (
     "<frozen",
 )
 _LONGEST_REASON = 500
+_REFUSED_AT = r"\nrefused at (.+):(\d+)"
+_dispatch = dispatcher.run_dispatch
+
+
+def _dispatch_with_lines(call: Any, context: Any) -> Any:
+    """A refused tile primitive's error crosses C++, which keeps its text and drops its stack."""
+    try:
+        return _dispatch(call, context)
+    except RuntimeError as error:
+        spans = (getattr(call.span, "spans", None) or [call.span]) if call.span else []
+        lines = (f"\nrefused at {s.source_name.name}:{s.line}" for s in spans if s.source_name)
+        raise RuntimeError(f"{error}{''.join(lines)}") from None
+
+
+dispatcher.run_dispatch = _dispatch_with_lines
 
 
 def explain(
@@ -29,14 +47,13 @@ def explain(
     sources: Sources | None = None,
     *,
     kind: str = "build-error",
-    location: Location | None = None,
 ) -> Finding:
     """`sources` are those of a loaded `Kernel`. Without them, lines are read in this process."""
     causes = list(_causes(exception))
     for cause in causes:
         if isinstance(cause, KernelError):
             return cause.finding
-    places = [location] if location else _places(exception, sources, kind)
+    places = _places(exception, sources, kind)
     if blank := next((cause for cause in causes if isinstance(cause, NotStarted)), None):
         size = f" ({blank})" if str(blank) else ""
         opening = f"Not started: write your answer{size} in place of `todo()`."
@@ -53,7 +70,7 @@ def explain(
         seen = list(_suspects(slip, sources)) if match and sources and not places else []
         if match and (places or seen or not slip.line or not sources):
             remedy, places = match.expand(slip.advice), places or seen[:3]
-    return located(kind, reason, places, remedy or _about_names(exception, causes, reason))
+    return located(kind, reason, places, remedy or _about_names(causes, reason))
 
 
 def located(kind: str, opening: str, places: list[Location], closing: str = "") -> Finding:
@@ -63,8 +80,6 @@ def located(kind: str, opening: str, places: list[Location], closing: str = "") 
 
 
 def place_at(file: str, line: int, sources: Sources | None = None) -> Location:
-    from autograder.compiler.serialise import _source
-
     name, lines = _source(file) if sources is None else sources.get(file, (file, []))
     return Location(name, line, lines[line - 1].strip() if 0 < line <= len(lines) else "")
 
@@ -94,16 +109,21 @@ def _places(exception: BaseException, sources: Sources | None, kind: str) -> lis
     if isinstance(exception, SyntaxError) and exception.lineno:
         text = (exception.text or "").strip()
         return [Location(exception.filename or "", exception.lineno, text)]
+    chain = _parsed_lines(exception) if kind == "build-error" else []
+    chain += [(file, int(line)) for file, line in re.findall(_REFUSED_AT, str(exception))]
+    own = [place for place in dict.fromkeys(chain[::-1]) if not is_library(place[0])]
+    return [place_at(file, line, sources) for file, line in own[:3]]
+
+
+def _parsed_lines(exception: BaseException) -> list[tuple[str, int]]:
+    """The stack as its author sees it: Python's frames, and the statements being parsed."""
     chain: list[tuple[str, int]] = []
     source: Any = None  # of the kernel or inline function that the parser is in
     entered = False
     for frame, line in _frames(exception):
         names, function = frame.f_locals, frame.f_code.co_name
-        if function == "run_dispatch" and (span := getattr(names.get("op_call"), "span", None)):
-            chain = [(s.source_name.name, s.line) for s in getattr(span, "spans", [span])]
-        elif not _is_parser(frame):
-            # A late error's stack holds whoever called the compiler, and nothing of the kernel.
-            if kind == "build-error" and linecache.getline(frame.f_code.co_filename, line):
+        if not _is_parser(frame):
+            if linecache.getline(frame.f_code.co_filename, line):
                 chain.append((frame.f_code.co_filename, line))
         elif found := _source_entered(frame):
             # The line of `@T.prim_func` only leads to the parser.
@@ -113,13 +133,13 @@ def _places(exception: BaseException, sources: Sources | None, kind: str) -> lis
             here = (source.source_name, source.location(names["node"])[0])
             chain = [*chain, here] if entered else [*chain[:-1], here]
             entered = False
-    if marked := re.search(r"^ --> (.+):(\d+):\d+$", str(exception), re.MULTILINE):
-        # TVM's own mark is finer than the innermost statement.
+    marked = re.search(r"^ --> (.+):(\d+):\d+$", str(exception), re.MULTILINE)
+    # TVM's own mark is finer than the innermost statement, if it knows that kind of statement.
+    if marked and "Visitor of AST node" not in str(exception):
         chain = [*(chain if entered else chain[:-1]), (marked[1], int(marked[2]))]
         if helper := _plain_helper(exception):
             chain.append(helper)
-    own = [place for place in dict.fromkeys(chain[::-1]) if not is_library(place[0])]
-    return [place_at(file, line, sources) for file, line in own[:3]]
+    return chain
 
 
 def _is_statement(node: object) -> bool:
@@ -216,15 +236,16 @@ def _variable_as_constant(text: str, callee: str) -> list[int]:
     return []
 
 
-def _about_names(exception: BaseException, causes: list[BaseException], reason: str) -> str:
+def _about_names(causes: list[BaseException], reason: str) -> str:
     for cause in causes:
         if isinstance(cause, AttributeError) and cause.name:
             return _nearest(cause.name, dir(cause.obj)).replace("__", "::")
     undefined = re.match(r"Undefined variable: (\w+)", reason)
     if not undefined:
         return ""
-    frames = [frame for frame, _ in _frames(exception) if _is_parser(frame)]
-    known = [name for frame in frames for name in frame.f_locals.get("value_table", ())]
+    frames = [frame for cause in causes for frame, _ in _frames(cause) if _is_parser(frame)]
+    tables = (getattr(frame.f_locals.get("self"), "value_table", ()) for frame in frames)
+    known = [name for table in tables for name in table]
     if any(f.f_code.co_name == "__call__" and _source_entered(f) for f in frames):
         scope = "A `@T.inline` function cannot see its caller's variables: pass them as arguments."
     else:

@@ -24,12 +24,13 @@ def explain_crash(build: Callable[[], object], crash: Finding, seconds: float) -
             visit = Parser.visit
 
             def noting(parser: Any, node: Any) -> None:
-                source = parser.diag.source
+                source, outer = parser.diag.source, last[:]
                 if hasattr(node, "lineno") and not is_library(source.source_name):
                     last.seek(0)
                     place = [source.source_name, source.location(node)[0]]
                     last.write(json.dumps(place).encode() + b"\0")
                 visit(parser, node)
+                last[:] = outer
 
             Parser.visit = noting
             with contextlib.suppress(Exception):

@@ -39,7 +39,8 @@ class Reference:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"timeline": timelines.unpack(data["timeline"])})
+        spans = timelines.unpack(data["timeline"])
+        return cls(data["gpu"], data["seconds"], spans, data["utilisation"])
 
 
 @dataclass(frozen=True)

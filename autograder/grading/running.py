@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograder import simulator
+from autograder.compiler.assembly import generate
 from autograder.compiler.lowering import lower
+from autograder.compiler.program import Program
 from autograder.compiler.serialise import load
 from autograder.exercises.spec import KernelExercise, ValueExercise
-from autograder.findings import Finding
+from autograder.findings import Finding, KernelError
 from autograder.grading.cases import Case, machine_size
 from autograder.grading.patterns import TileMap
 from autograder.grading.tensors import Arguments
@@ -25,8 +27,18 @@ class Outcome:
     tiles: TileMap | None = None
 
 
+def lowered(payload: str, arch: str) -> Program:
+    kernel = load(payload)
+    try:
+        return lower(kernel, arch)
+    except KernelError as error:
+        if error.finding.kind == "unsupported":
+            generate(kernel, arch)  # if TVM refuses the kernel too, its reason is the real one
+        raise
+
+
 def run_kernel(exercise: KernelExercise, case: Case, payload: str) -> Outcome:
-    program = lower(load(payload), exercise.arch)
+    program = lowered(payload, exercise.arch)
     arguments = Arguments(exercise, case)
     run = simulator.simulate(
         program, *arguments, arch=exercise.arch, sms=machine_size(exercise, case.shape)

@@ -27,7 +27,9 @@ STYLE = """
 .tirx code, .tirx pre { font: 12px/1.45 var(--mono); color: inherit; background: none; }
 .tirx.tirx pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; background: none; }
 .tirx.tirx p { margin: 4px 0; }
-.tirx.tirx table { margin: 6px 0; border-collapse: collapse; table-layout: auto; font: inherit; }
+.tirx.tirx table {
+  margin: 6px 0; border-collapse: collapse; table-layout: auto; font: inherit; color: inherit;
+}
 .tirx.tirx :is(tr, thead), .tirx.tirx tbody tr:is(:nth-child(n), :hover) { background: none; }
 .tirx.tirx :is(th, td) {
   padding: 2px 14px 2px 0; text-align: left; vertical-align: top; max-width: none;
@@ -56,7 +58,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
 
 def join(children: Iterable[object]) -> Markup:
     return Markup().join(
-        join(child) if isinstance(child, Iterable) and not isinstance(child, str) else child
+        join(child) if isinstance(child, Iterable) and not isinstance(child, str) else escape(child)
         for child in children
         if child is not None and child is not False
     )
