@@ -1,0 +1,209 @@
+"""Each rung's technique, read from what the timed kernel did. Each says what is missing."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import groupby
+
+from autograder.exercises.spec import Shape
+from autograder.simulator.results import Step
+from autograder.timing.results import Estimate, Span
+
+Missing = Callable[[Estimate, Shape], str | None]
+
+SMS = 148
+BUDGET = 192 * 1024
+STAGE_BYTES = 2 * 128 * 64 * 2
+
+
+def all_of(*tests: Missing) -> Missing:
+    return lambda modelled, shape: next(filter(None, (t(modelled, shape) for t in tests)), None)
+
+
+def sums_stay_in_tmem(modelled: Estimate, shape: Shape) -> str | None:
+    reads = _bytes(modelled, "tcgen05.ld") / (4 * shape["M"] * shape["N"])
+    if reads < 2:
+        return None
+    return (
+        f"The sums are read out of tensor memory {reads:.0f} times. Let the MMAs accumulate "
+        "there, and read the tile once at the end."
+    )
+
+
+def fills_the_card(modelled: Estimate, shape: Shape) -> str | None:
+    assert modelled.launch
+    if modelled.launch.ctas >= SMS:
+        return None
+    return (
+        f"The grid has {modelled.launch.ctas} CTAs for {SMS} SMs, so some SMs do nothing. "
+        "Launch a CTA for each tile."
+    )
+
+
+def loads_by_tma(modelled: Estimate, shape: Shape) -> str | None:
+    if _bytes(modelled, "tma.load") > 10 * _bytes(modelled, "ld.global", "cp.async"):
+        return None
+    return "Threads still load the operands. Have TMA load both `A` and `B`."
+
+
+def stores_by_tma(modelled: Estimate, shape: Shape) -> str | None:
+    if _bytes(modelled, "tma.store") > 10 * _bytes(modelled, "st.global"):
+        return None
+    return "Threads still store `D`. Put the tile in shared memory and have TMA store it."
+
+
+def loads_run_ahead(modelled: Estimate, shape: Shape) -> str | None:
+    share = _covered(_spans(modelled, "mma"), _spans(modelled, "load"))
+    if share >= 0.25:
+        return None
+    return (
+        f"A load is in flight during {share:.0%} of the MMAs: TMA and the tensor core take turns. "
+        "Start the next block's load, into another stage, before waiting for this one."
+    )
+
+
+def persistent(modelled: Estimate, shape: Shape) -> str | None:
+    assert modelled.launch
+    if modelled.launch.ctas <= SMS:
+        return None
+    return (
+        f"The kernel launches {modelled.launch.ctas:,} CTAs on {SMS} SMs, so it is not persistent. "
+        "Launch at most `sms` CTAs, and let each loop over tiles."
+    )
+
+
+def grouped_order(modelled: Estimate, shape: Shape) -> str | None:
+    """One CTA's tiles cannot prove an order good, but they give away the plain ones."""
+    assert modelled.launch
+    tiles = _tiles_loaded(modelled)
+    down, across = shape["M"] // 128, shape["N"] // 128
+    for step in (modelled.launch.ctas, 1):
+        numbers = range(0, step * len(tiles), step)
+        by_rows = [divmod(number, across) for number in numbers]
+        by_columns = [divmod(number, down)[::-1] for number in numbers]
+        if len(tiles) > 1 and tiles in (by_rows, by_columns):
+            return (
+                f"The first CTA takes tiles {', '.join(map(str, tiles[:4]))}: the order is plain "
+                f"{'row by row' if tiles == by_rows else 'column by column'}. Number the tiles in "
+                "groups of rows, so that those in progress together form a compact patch."
+            )
+    return None
+
+
+def separate_roles(modelled: Estimate, shape: Shape) -> str | None:
+    return separate("tma.load", "tcgen05.mma", "tcgen05.ld")(modelled, shape)
+
+
+def separate(*instructions: str) -> Missing:
+    jobs = {"tma.load": "loads", "tcgen05.mma": "issues MMAs", "tcgen05.ld": "reads the sums"}
+
+    def missing(modelled: Estimate, shape: Shape) -> str | None:
+        duties = defaultdict(list)
+        for instruction in instructions:
+            uses = [use for use in modelled.usage if use.instruction == instruction]
+            for warp in set().union(*(use.warps for use in uses)):
+                duties[warp].append(jobs[instruction])
+        for warp, own in sorted(duties.items()):
+            if len(own) > 1:
+                return (
+                    f"Warp {warp} {', '.join(own[:-1])} and {own[-1]}, so a wait in one job holds "
+                    "up the others. Give each role warps of its own."
+                )
+        return None
+
+    return missing
+
+
+def deep_ring(modelled: Estimate, shape: Shape) -> str | None:
+    assert modelled.launch
+    boxes = {step.detail["shared"]: step.detail["bytes"] for step in _steps(modelled, "tma.load")}
+    ring, used = sum(boxes.values()), modelled.launch.shared_bytes
+    if used > BUDGET:
+        return f"The CTA uses {used:,} bytes of shared memory, over the budget of {BUDGET:,}."
+    if ring < 4 * STAGE_BYTES:
+        return (
+            f"The loads cycle through {ring // 1024} KiB, which is {ring / STAGE_BYTES:g} stages. "
+            f"A deeper ring fits in the budget of {BUDGET // 1024} KiB."
+        )
+    return None
+
+
+def paired_mma(modelled: Estimate, shape: Shape) -> str | None:
+    mmas = [use for use in modelled.usage if use.instruction == "tcgen05.mma"]
+    if mmas and all(use.detail["cta_group"] == 2 for use in mmas):
+        return None
+    return (
+        "Each MMA runs on one SM. Launch clusters of two CTAs, and issue the MMAs with "
+        "`cta_group=2`, so that the pair shares its blocks of `B`."
+    )
+
+
+def shared_operand(modelled: Estimate, shape: Shape) -> str | None:
+    intensity = modelled.counters["tensor_flops"] / max(modelled.counters["tma_load_bytes"], 1)
+    if intensity >= 170:
+        return None
+    return (
+        f"The kernel does {intensity:.0f} FLOP per byte loaded, and two consumers that share `B` "
+        "do 171. Multiply each block of `B` by two blocks of `A`, into two accumulators."
+    )
+
+
+def alternating_accumulators(modelled: Estimate, shape: Shape) -> str | None:
+    mmas = _steps(modelled, "tcgen05.mma")
+    columns = [step.detail["column"] for step in mmas if step.warp == mmas[0].warp]
+    runs = [len(list(run)) for _, run in groupby(columns)]
+    if len(runs) > 1 and runs[0] >= shape["K"] // 16:
+        return None
+    return (
+        "One tile after another is summed in the same columns of tensor memory, so the MMAs must "
+        "wait for the epilogue. Alternate between two accumulators, a whole tile in each."
+    )
+
+
+def hidden_epilogue(modelled: Estimate, shape: Shape) -> str | None:
+    mmas = _spans(modelled, "mma")
+    stores = [span for span in _spans(modelled, "store") if span.start < mmas[-1].start]
+    if _covered(stores, mmas) >= 0.5:
+        return None
+    return (
+        "The tensor core stands still while tiles are stored. The issuer should wait only for the "
+        "accumulator that it is about to overwrite."
+    )
+
+
+def steals_tiles(modelled: Estimate, shape: Shape) -> str | None:
+    requests = len(_steps(modelled, "clc.try_cancel"))
+    if requests > 1:
+        return None
+    return (
+        "The first cluster takes no tile through cluster launch control. Launch a cluster per "
+        "tile, and keep calling `try_cancel` until it fails."
+    )
+
+
+def _bytes(modelled: Estimate, *instructions: str) -> int:
+    return sum(use.bytes for use in modelled.usage if use.instruction in instructions)
+
+
+def _steps(modelled: Estimate, instruction: str) -> list[Step]:
+    """The first CTA's."""
+    return [step for step in modelled.trace if step.instruction == instruction and step.cta == 0]
+
+
+def _spans(modelled: Estimate, kind: str) -> list[Span]:
+    return sorted((span for span in modelled.timeline if span.kind == kind), key=lambda s: s.start)
+
+
+def _covered(spans: list[Span], others: list[Span]) -> float:
+    """The share of `spans` that overlap one of `others`."""
+    overlapping = sum(any(o.start < s.end and s.start < o.end for o in others) for s in spans)
+    return overlapping / max(len(spans), 1)
+
+
+def _tiles_loaded(modelled: Estimate) -> list[tuple[int, ...]]:
+    """The first CTA's tiles in order, from the rows at which its loads of each operand start."""
+    rows = defaultdict(list)
+    for step in _steps(modelled, "tma.load"):
+        k, row, *_ = (*step.detail["coordinates"], 0)
+        if k == 0:
+            rows[step.buffer].append(row // 128)
+    return list(zip(*(rows[name] for name in sorted(rows)), strict=False))

@@ -1,0 +1,1 @@
+"""Code that several lessons give unchanged. It holds no answers."""
