@@ -1,0 +1,1 @@
+overlap = tmem_map = None
