@@ -1,11 +1,12 @@
 """The TIRx course: check, simulate, estimate and measure GPU kernels."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 # Resolved on first use, so that a machine with only the runtime can import `autograder.gpu`.
 _HOMES = {
-    "check": "autograder.grading",
+    "check": "autograder.study",
     "last_report": "autograder.grading",
     "simulate": "autograder.simulator",
     "estimate": "autograder.timing",
@@ -14,6 +15,8 @@ _HOMES = {
     "todo": "autograder.blanks",
     "hint": "autograder.study",
     "solution": "autograder.study",
+    "progress": "autograder.study",
+    "reset": "autograder.study",
 }
 __all__ = list(_HOMES)
 
@@ -21,4 +24,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'autograder' has no attribute {name!r}")
+    if "ipykernel" in sys.modules:
+        import_module("autograder.views.notebook").register()
     return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,273 @@
+"""Writes three-address code, folding constants and reusing what is already computed."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler import arithmetic
+from autograder.compiler.arithmetic import BITS, FLOATS
+from autograder.compiler.program import (
+    RANK_SHIFT,
+    Branch,
+    Instruction,
+    Op,
+    Read,
+    Region,
+    Register,
+    Statement,
+    Value,
+    Write,
+    walk,
+)
+from autograder.findings import KernelError, Location, fault
+
+MAX_STATEMENTS = 400_000
+_ALIGNED = 1 << 40
+_COMMUTATIVE = {"add", "mul", "and", "or", "xor", "min", "max", "eq", "ne", "index_add"}
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.block: list[Statement] = []
+        self.location: Location | None = None
+        self.known: dict[Register, Value] = {}
+        self.loads: dict[tuple[Any, ...], list[Value]] = {}  # until memory may have changed
+        self._computed: ChainMap[tuple[Any, ...], Value] = ChainMap()
+        self._constants: dict[tuple[Any, ...], Value] = {}
+        self._ids = count()
+
+    def unsupported(self, what: str) -> KernelError:
+        where = f" on line {self.location.line}" if self.location else ""
+        return fault("unsupported", f"The simulator does not model {what}{where}.", self.location)
+
+    def fresh(self) -> Value:
+        number = next(self._ids)
+        if number > MAX_STATEMENTS:
+            message = f"The kernel unrolls to more than {MAX_STATEMENTS:,} operations."
+            raise fault("limit", message, self.location)
+        return Value(number)
+
+    def const(self, number: Any, dtype: str = "int64") -> Value:
+        if dtype in FLOATS:
+            number = FLOATS[dtype](number)
+            key = (dtype, number.tobytes())
+        else:
+            number = bool(number) if dtype == "bool" else arithmetic.wrap_64(int(number))
+            key = (type(number), number)
+        if key not in self._constants:
+            alignment = (number & -number or _ALIGNED) if type(number) is int else 1
+            self._constants[key] = Value(next(self._ids), number, (), alignment)
+        return self._constants[key]
+
+    def op(self, name: str, dtype: str, *args: Value | int, source: str = "") -> Value:
+        values = [a if isinstance(a, Value) else self.const(a, source or dtype) for a in args]
+        types = (dtype, source) if source else (dtype,)
+        if name != "pick" and arithmetic.template(name, types) is None:
+            raise self.unsupported(f"`{name}` on {dtype}")
+        if all(value.constant is not None for value in values):
+            try:
+                with np.errstate(all="ignore"):
+                    run = arithmetic.function(name, types, len(values))
+                    return self.const(run(*(value.constant for value in values)), dtype)
+            except ZeroDivisionError:
+                pass  # reported if it is ever reached
+        if name in _COMMUTATIVE:
+            values.sort(key=lambda value: (value.constant is not None, value.id))
+        return self._simplified(name, dtype, values) or self._emit(name, types, values)
+
+    def _emit(self, name: str, types: tuple[str, ...], values: list[Value]) -> Value:
+        key = (name, types, *values)
+        out = self._computed.get(key)
+        if out is None:
+            out = self._computed[key] = self.fresh()
+            out.origin, out.alignment = key, _alignment(name, types[0], values)
+            self.block.append(Op(out, name, types, tuple(values)))
+        return out
+
+    def _simplified(self, name: str, dtype: str, values: list[Value]) -> Value | None:
+        first, last = values[0], values[-1]
+        if name == "select" and first.constant is not None:
+            return values[1] if first.constant else last
+        if name in ("low", "high") and first.origin[:1] == ("pack",):
+            if BITS[first.origin[1][0]] == 2 * BITS[dtype]:
+                return first.origin[2 + (name == "high")]
+        if name == "pack" and first.origin[:1] == ("low",) and last.origin[:1] == ("high",):
+            return first.origin[2] if first.origin[2] is last.origin[2] else None
+        if dtype in FLOATS or len(values) != 2:
+            return None
+        if dtype == "bool" and name in ("and", "or") and last.constant is not None:
+            return first if last.constant == (name == "and") else last
+        if name in ("add", "sub", "or", "xor", "shl", "shr") and last.constant == 0:
+            return first
+        return self._linear(name, first, last) if dtype in ("int32", "int64") else None
+
+    def _linear(self, name: str, a: Value, b: Value) -> Value | None:
+        """Keep indices as `base + constant`, so that unrolled accesses share their base."""
+        (x, i), (y, j) = split_constant(a), split_constant(b)
+        if name == "sub":
+            return self._linear("add", a, self.op("mul", "int64", b, -1))
+        if name == "add":
+            both = x and y and self._emit("index_add", ("int64",), sorted([x, y], key=_age))
+            return self._plus(both or x or y, i + j)
+        if x is None:
+            return None
+        if name == "mul" and y is None and abs(j) < 1 << 24:
+            scaled = x if j == 1 else j and self._emit("index_mul", ("int64",), [x, b])
+            return self._plus(scaled or None, i * j)
+        if name == "xor" and (low := i % min(x.alignment, b.alignment)):
+            return self._plus(self.op("xor", "int64", self._plus(x, i - low), b), low)
+        if name in ("floordiv", "floormod") and y is None and j > 0:
+            # The part of the constant below the base's alignment cannot carry into the quotient.
+            low = i % min(x.alignment, j & -j)
+            rest = self._emit(name, ("int64",), [self._plus(x, i % j - low), b])
+            return self._plus(rest, i // j if name == "floordiv" else low)
+        return None
+
+    def _plus(self, base: Value | None, constant: int) -> Value:
+        if base is None:
+            return self.const(constant)
+        base, more = split_constant(base)
+        if base is None or constant + more == 0:
+            return base or self.const(constant + more)
+        return self._emit("index_add", ("int64",), [base, self.const(constant + more)])
+
+    def cast(self, value: Value, target: str, source: str) -> Value:
+        integers = "int" in target and "int" in source
+        keeps_sign = source.startswith("u") or not target.startswith("u") or BITS[target] == 64
+        widens = integers and (BITS[target] > BITS[source] and keeps_sign or BITS[target] == 64)
+        if target == source or widens:
+            return value
+        return self.op("cast", target, value, source=source)
+
+    def bitcast(self, value: Value, target: str, source: str) -> Value:
+        if target == source or (target not in FLOATS and source not in FLOATS):
+            return self.cast(value, target, source)
+        origin = value.origin
+        if origin[:1] == ("cast",) and "int" in source and BITS[origin[1][1]] == BITS[source]:
+            if "int" in origin[1][1]:
+                return self.bitcast(origin[2], target, origin[1][1])
+        if origin[:1] == ("bitcast",):
+            return self.bitcast(origin[2], target, origin[1][1])
+        return self.op("bitcast", target, value, source=source)
+
+    def regroup(self, values: list[Value], target: str, source: str) -> list[Value]:
+        """The same bytes, as elements of another type."""
+        bits, wanted = BITS[source], BITS[target]
+        if bits == wanted:
+            return [self.bitcast(value, target, source) for value in values]
+        values = [self.bitcast(value, f"uint{bits}", source) for value in values]
+        while bits < wanted:
+            bits *= 2
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [self.op("pack", f"uint{bits}", low, high) for low, high in pairs]
+        while bits > wanted:
+            bits //= 2
+            values = [self.op(half, f"uint{bits}", v) for v in values for half in ("low", "high")]
+        return [self.bitcast(value, target, f"uint{bits}") for value in values]
+
+    def register(self, dtype: str, name: str = "") -> Register:
+        return Register(self.fresh().id, dtype, name)
+
+    def read(self, register: Register) -> Value:
+        if register not in self.known:
+            self.known[register] = self.fresh()
+            self.block.append(Read(self.known[register], register))
+        return self.known[register]
+
+    def write(self, register: Register, value: Value) -> None:
+        self.known[register] = value
+        self.block.append(Write(register, value))
+
+    def special(self, name: str) -> Value:
+        """A special register, such as tid.x, or a scalar argument."""
+        key = ("special", name)
+        if key not in self._computed:
+            self._computed[key] = self.instruction("special", {"name": name}, outs=1)[0]
+            self._computed[key].alignment = 1 << RANK_SHIFT if name == "shared_base" else 1
+        return self._computed[key]
+
+    def instruction(
+        self,
+        name: str,
+        modifiers: dict[str, Any] | None = None,
+        operands: dict[str, Value | list[Value]] | None = None,
+        outs: int = 0,
+        types: dict[str, str] | None = None,
+        target: Region | int | None = None,
+    ) -> list[Value]:
+        results = [self.fresh() for _ in range(outs)]
+        if name not in ("ld", "special"):
+            self.loads = {}
+        self.block.append(
+            Instruction(
+                name, modifiers or {}, operands or {}, results, types or {}, self.location, target
+            )
+        )
+        return results
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        """Collect a block of its own. What it learns about values is forgotten afterwards."""
+        saved = self.block, self.known, self._computed, self.location
+        self.block, self.known, self.loads = [], dict(self.known), {}
+        self._computed = self._computed.new_child()
+        try:
+            yield self.block
+        finally:
+            self.block, self.known, self._computed, self.location = saved
+            self.loads = {}
+
+    def forget_written(self, block: list[Statement]) -> None:
+        for statement in walk(block):
+            if isinstance(statement, Write):
+                self.known.pop(statement.register, None)
+
+    def branch(
+        self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None
+    ) -> None:
+        if condition.constant is not None:
+            (then if condition.constant else otherwise)()
+            return
+        with self.nested() as taken:
+            then()
+        with self.nested() as other:
+            otherwise()
+        self.forget_written(taken + other)
+        self.block.append(Branch(condition, taken, other, self.location))
+
+    def choose(
+        self, condition: Value, dtype: str, a: Callable[[], Value], b: Callable[[], Value]
+    ) -> Value:
+        """`a() if condition else b()`, where only the chosen side may touch memory."""
+        result = self.register(dtype)
+        self.branch(condition, lambda: self.write(result, a()), lambda: self.write(result, b()))
+        return self.read(result)
+
+
+def split_constant(value: Value) -> tuple[Value | None, int]:
+    if value.constant is not None:
+        return None, value.constant
+    if value.origin[:1] == ("index_add",) and value.origin[3].constant is not None:
+        return value.origin[2], value.origin[3].constant
+    return value, 0
+
+
+def _age(value: Value) -> int:
+    return value.id
+
+
+def _alignment(name: str, dtype: str, values: list[Value]) -> int:
+    if dtype in FLOATS:
+        return 1
+    first, last = values[0].alignment, values[-1].alignment
+    if name in ("index_add", "add", "sub", "xor", "or", "floormod", "min", "max", "cast"):
+        return min(first, last)
+    if name in ("index_mul", "mul"):
+        return min(first * last, _ALIGNED)
+    if name == "shl":
+        return min(first << ((values[1].constant or 0) & 63), _ALIGNED)
+    return max(first, last) if name == "and" else 1

@@ -1,0 +1,176 @@
+"""A lowered kernel as plain data: three-address code over one warp, with structured control.
+
+Values are assigned once and never leave the block that defines them; registers carry state
+between blocks. Nothing here refers to TVM, so a program can be pickled.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from autograder.findings import Location
+
+# One address space: shared memory below 2**32, with the CTA's rank in the cluster from bit 24 as
+# on the card, and each argument at its own multiple of 2**40.
+RANK_SHIFT = 24
+ARGUMENT_SHIFT = 40
+RESERVED_SHARED = 1024  # the card keeps the first KiB of a CTA's shared memory
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    id: int
+    constant: Any = None
+    origin: tuple[Any, ...] = ()  # (operation, types, *arguments), where a pure operation made it
+    alignment: int = 1  # a power of two known to divide it
+    paired: bool = False  # the upper half of a packed instruction, which issues with the lower
+
+
+@dataclass(slots=True, eq=False)
+class Register:
+    id: int
+    dtype: str
+    name: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """A pure operation of `arithmetic.py`. `types` starts with the result's."""
+
+    out: Value
+    name: str
+    types: tuple[str, ...]
+    args: tuple[Value, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Read:
+    out: Value
+    register: Register
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    register: Register
+    value: Value
+
+
+@dataclass(slots=True, eq=False)
+class Region:
+    """A named stretch of shared memory."""
+
+    name: str
+    start: int
+    end: int
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    """Anything that is not pure, under the name and operand names of TVM's PTX table."""
+
+    name: str
+    modifiers: dict[str, Any]
+    operands: dict[str, Value | list[Value]]
+    outs: list[Value]
+    types: dict[str, str]  # operand -> the dtype that carries it
+    location: Location | None
+    # What its first address was derived from, where that is known: a region or an argument.
+    target: Region | int | None = None
+
+    def inputs(self) -> Iterator[Value]:
+        for operand in self.operands.values():
+            yield from operand if isinstance(operand, list) else (operand,)
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    condition: Value
+    then: "list[Statement]"
+    otherwise: "list[Statement]"
+    location: Location | None
+    merged: tuple[Register, ...] = ()  # written inside and needed afterwards
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    """Run `head`, leave unless `condition`, run `body`, and repeat."""
+
+    head: "list[Statement]"
+    condition: Value
+    body: "list[Statement]"
+    location: Location | None
+    merged: tuple[Register, ...] = ()
+
+
+Statement = Op | Read | Write | Instruction | Branch | Loop
+
+
+def walk(block: list[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, Branch):
+            yield from walk(statement.then)
+            yield from walk(statement.otherwise)
+        elif isinstance(statement, Loop):
+            yield from walk(statement.head)
+            yield from walk(statement.body)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str  # buffer, pointer, scalar or tensor_map
+    dtype: str
+    shape: tuple[int | str, ...] = ()  # a name stands for an extent that the argument decides
+
+
+@dataclass(frozen=True)
+class EncodedMap:
+    """A tensor map that the kernel's host part encodes over one of its arguments."""
+
+    argument: int
+    offset: int
+    dtype: str
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    nan_fill: bool
+
+
+@dataclass(eq=False)
+class Program:
+    arch: str
+    params: list[Parameter]
+    body: list[Statement] = field(default_factory=list)
+    grid: tuple[int, ...] = (1, 1, 1)
+    block: tuple[int, ...] = (1, 1, 1)
+    cluster: tuple[int, ...] = (1, 1, 1)
+    shared_bytes: int = 0
+    regions: list[Region] = field(default_factory=list)
+    maps: list[EncodedMap] = field(default_factory=list)  # addressed after the parameters
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+    @property
+    def warps(self) -> int:
+        return -(-self.threads // 32)
+
+    @property
+    def cluster_size(self) -> int:
+        return prod(self.cluster)
+
+    @property
+    def clusters(self) -> int:
+        return prod(self.grid) // self.cluster_size
+
+    def region_at(self, offset: int) -> Region | None:
+        """The first-declared region that holds a byte of shared memory."""
+        return next((r for r in self.regions if r.start <= offset < r.end), None)
+
+
+def argument_address(index: int) -> int:
+    return (index + 1) << ARGUMENT_SHIFT

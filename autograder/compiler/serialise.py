@@ -1,0 +1,78 @@
+"""A kernel as data: its IR and the source lines that the IR points at."""
+
+import json
+import linecache
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from autograder.findings import Location, fault
+
+FORMAT_VERSION = 1
+MAX_CHARACTERS = 32_000_000
+_TVM = str(Path(tvm.__file__).parent)
+_COURSE = str(Path(__file__).parents[1])
+
+
+@dataclass
+class Kernel:
+    """`sources` maps a file to its name for people and its lines. None means "read them here"."""
+
+    func: Any
+    sources: dict[str, tuple[str, list[str]]] | None = None
+    _files: dict[str, tuple[str, list[str]]] = field(default_factory=dict, repr=False)
+
+    def locate(self, span: Any) -> Location | None:
+        """The innermost line that the author wrote, else the innermost of the course's helpers."""
+        if span is None:
+            return None
+        spans = [s for s in getattr(span, "spans", None) or [span] if s.source_name is not None]
+        lines = [(str(s.source_name.name), s.line) for s in reversed(spans)]
+        lines = [entry for entry in lines if not entry[0].startswith(_TVM)]
+        if not lines:
+            return None
+        file, line = min(lines, key=lambda entry: entry[0].startswith(_COURSE))
+        if file not in self._files:
+            # A loaded kernel may be a stranger's, so its spans never open files on this machine.
+            given = self.sources
+            self._files[file] = _source(file) if given is None else given.get(file, (file, []))
+        name, text = self._files[file]
+        return Location(name, line, text[line - 1].strip() if 0 < line <= len(text) else "")
+
+
+def _source(file: str) -> tuple[str, list[str]]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return " ".join(cell) if cell else file, linecache.getlines(file)
+
+
+def dump(func: Any) -> str:
+    ir = tvm.ir.save_json(func)
+    nodes = json.loads(ir)["nodes"]
+    files = sorted({node["data"] for node in nodes if node["type"] == "ir.SourceName"})
+    sources = {file: _source(file) for file in files if not file.startswith(_TVM)}
+    return json.dumps({"version": FORMAT_VERSION, "ir": ir, "sources": sources})
+
+
+def load(text: str) -> Kernel:
+    """The inverse of `dump`. Damaged IR can crash TVM's loader, so call this in a child."""
+    if len(text) > MAX_CHARACTERS:
+        raise fault("limit", f"The kernel's IR is over {MAX_CHARACTERS // 10**6} MB.")
+    try:
+        stored = json.loads(text)
+        if stored["version"] != FORMAT_VERSION:
+            raise ValueError(f"format version {stored['version']!r} is unknown")
+        sources = {
+            str(file): (str(name), [str(line) for line in lines])
+            for file, (name, lines) in stored["sources"].items()
+        }
+        func = tvm.ir.load_json(stored["ir"])
+        if not isinstance(func, tvm.tirx.PrimFunc):
+            raise ValueError("it holds no PrimFunc")
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise fault("build-error", f"The stored kernel cannot be read: {reason}.") from None
+    return Kernel(func, sources)
