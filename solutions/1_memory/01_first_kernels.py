@@ -18,7 +18,7 @@
 import numpy as np
 from tvm.script import tirx as T
 
-from autograder import check, estimate, hint, simulate, solution, todo
+from autograder import check, estimate, simulate, todo
 
 # %% [markdown]
 # ## A kernel to read
@@ -103,16 +103,9 @@ check("memory.vector_add", vector_add)
 # its modelled time with that of a reference solution. Check as often as you like. Take the guard
 # out once, to see what a failure looks like.
 #
-# Every exercise has three hints, from a nudge to nearly the answer, and a solution. They stay
-# closed until you ask.
-
-# %% tags=["explore"]
-hint("memory.vector_add")
-
-# %% tags=["explore"]
-solution("memory.vector_add")
-
-# %% [markdown]
+# Every exercise has three hints, from a nudge to nearly the answer, and a solution. Buttons under
+# the report open them.
+#
 # ## Why a transpose is slow
 #
 # The hardware runs threads 32 at a time. Such a group is a **warp**, and its threads are its

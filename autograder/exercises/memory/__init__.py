@@ -1,5 +1,10 @@
 """Module 1, memory and execution: one file of exercises per lesson."""
 
-from autograder.exercises.memory import first_kernels
+from autograder.exercises.memory import first_kernels, latency, reductions, sectors_and_banks
 
-EXERCISES = [*first_kernels.EXERCISES]
+EXERCISES = [
+    *first_kernels.EXERCISES,
+    *sectors_and_banks.EXERCISES,
+    *latency.EXERCISES,
+    *reductions.EXERCISES,
+]

@@ -7,6 +7,8 @@ from autograder.timing.results import Estimate
 SECTOR_BYTES = 32
 # Ragged edges and the odd scalar waste a little without making a kernel uncoalesced.
 WASTE_ALLOWED = 1.1
+NARROW_SHARE = 0.01
+WIDE_BYTES = 16
 
 
 def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
@@ -51,3 +53,17 @@ def conflicted(estimate: Estimate, shape: Shape) -> str | None:
         f"wavefronts per warp where {worst.ideal_wavefronts / worst.count:.3g} would do. Its lanes "
         "ask the same bank for different words: look at how far apart their addresses are."
     )
+
+
+def narrow(estimate: Estimate, shape: Shape) -> str | None:
+    for instruction in ("ld.global", "st.global"):
+        accesses = used(estimate, instruction)
+        slim = [usage for usage in accesses if usage.width < WIDE_BYTES]
+        if sum(usage.bytes for usage in slim) > NARROW_SHARE * sum(u.bytes for u in accesses):
+            worst = max(slim, key=lambda usage: usage.bytes)
+            return (
+                f"Not 16 bytes wide: {described(worst)} moves {worst.width} bytes per thread. A "
+                "`T.vectorized` loop stays whole only with no guard inside it, and with an index "
+                "that is provably aligned: name its parts with `T.let`."
+            )
+    return None
