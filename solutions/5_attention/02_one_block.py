@@ -103,7 +103,7 @@ result.sum(dim=2)[0, :8]
 # Write `score_block`. One thread issues the MMA into `w.scores` and commits it to `w.scored`. Then
 # every thread waits, and loads its row into `x`. Do not scale yet. The next notebook calls this
 # once for each `block`, so take the barrier's phase from that number. Here `kv_len` is 128 and
-# `q_len` is anything.
+# `q_len` is anything from 2 up.
 
 
 # %% answer="attention.scores"

@@ -84,7 +84,7 @@ _STATE_ADVICE = {  # for the first block, and for a later one
 def _rows(shape: Shape, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """References and peaks in quarters, so that a gap can equal the threshold exactly."""
     random, rows, threshold = np.random.default_rng(seed), shape["rows"], shape["threshold"]
-    reference = random.integers(-400, 400, rows) / 4
+    reference = random.uniform(-400, 400, size=(rows,)).round() / 4
     gap = threshold - random.integers(0, 60, rows) / 4
     gap[::WARP] = threshold
     for start in range(WARP, rows, 2 * WARP):

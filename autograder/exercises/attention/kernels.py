@@ -12,8 +12,9 @@ from autograder.exercises.spec import KernelExercise, Shape, Technique, Toleranc
 
 HALF, BRAIN = "float16", "bfloat16"
 RISING, JUST_UNDER, NEGATIVE = "rising", "just under the threshold", "very negative"
-ONE_BLOCK = "any heads and q_len, 128 keys, in float16 or bfloat16"
-ANY_LENGTH = "any heads, q_len and kv_len, in float16 or bfloat16"
+# TVM cannot lower a TMA copy from a tensor of one token.
+ONE_BLOCK = "any heads, q_len of 2 or more, 128 keys, in float16 or bfloat16"
+ANY_LENGTH = "any heads, q_len and kv_len of 2 or more, in float16 or bfloat16"
 GROUPED = f"{ANY_LENGTH}, causal or not, with 1, 2, 4 or 8 heads for each KV head"
 
 

@@ -75,5 +75,5 @@ def _cells(left: float, moved: np.ndarray, warps: np.ndarray) -> Iterator[Markup
             title = f"block {block}, warp {warp}: {rows} rows moved"
             y = _TOP + warp * WARP * _ROW
             yield box("warm" if rescales else "empty", x, y, _CELL - 1, WARP * _ROW - 1, title)
-        for row in np.flatnonzero(moved[block]):
+        for row in np.flatnonzero(moved[block]).tolist():
             yield box("ink", x + 3, _TOP + row * _ROW, _CELL - 7, _ROW - 0.5)
