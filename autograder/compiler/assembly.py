@@ -38,7 +38,7 @@ def assemble(func: Any, arch: str) -> Assembly:
             "unsupported",
             "Assembling needs NVRTC, which this machine lacks. `tirx-course doctor` says more.",
         )
-    cuda, plan = generate(getattr(func, "func", func), arch)
+    cuda, plan = generate(func, arch)
     compiled = nvrtc.compile_cuda(cuda, arch)
 
     def reported(pattern: str) -> int:
@@ -58,19 +58,20 @@ def assemble(func: Any, arch: str) -> Assembly:
     )
 
 
-def generate(func: Any, arch: str) -> tuple[str, LaunchPlan]:
+def generate(kernel: Any, arch: str) -> tuple[str, LaunchPlan]:
     """The kernel's CUDA text, and how to launch it."""
     import tvm
 
+    from autograder.compiler.errors import explain
+
+    func = getattr(kernel, "func", kernel)
     if not isinstance(func, tvm.tirx.PrimFunc):
         raise fault("build-error", f"Expected a `@T.prim_func`, not {type(func).__name__}.")
     try:
         return _generate(tvm, func, arch)
-    except KernelError:
-        raise
     except Exception as error:
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
-        raise fault("compile-error", f"TVM cannot compile this for {arch}: {reason}") from None
+        sources = getattr(kernel, "sources", None)
+        raise KernelError(explain(error, sources, kind="compile-error")) from None
 
 
 def _generate(tvm: Any, func: Any, arch: str) -> tuple[str, LaunchPlan]:

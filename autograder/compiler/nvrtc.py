@@ -47,6 +47,7 @@ _LIGHT_HEADERS = {
     }""",
 }
 _SHOWN_ERRORS = 3
+_TYPE_AS_NAME = re.compile(r"^ +(?:for \()?\w+ (half2?|uint|uchar|ushort) = ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ def compile_cuda(source: str, arch: str) -> Compiled:
         compiled = _attempt(source, arch, {})
     if not compiled.cubin:
         kind = "resources" if "too much" in compiled.log else "compile-error"
-        raise fault(kind, f"The kernel does not assemble for {arch}:\n{_errors(compiled.log)}")
+        message = f"The kernel does not assemble for {arch}:\n{_errors(compiled.log)}"
+        if clash := _TYPE_AS_NAME.search(source):
+            message += f"\n`{clash[1]}` is the name of a type in CUDA. Rename that variable."
+        raise fault(kind, message)
     return compiled
 
 

@@ -74,7 +74,7 @@ def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         from autograder.gpu.cases import Case
 
         case = Case(job.exercise, job.shape)
-    arguments = [as_numpy(a) for a in (case.tensors.values() if job.exercise else job.values())]
+    arguments = [as_numpy(a) for a in (case.arguments.values() if job.exercise else job.values())]
     with Workspace(arguments) as space:
         rivals = launchers(job.rivals, space, job.shape)
         launches = [space.load(job.bundle), *rivals.values()]

@@ -19,14 +19,15 @@ class Case:
         assert isinstance(exercise, KernelExercise)
         self._exercise, self._shape = exercise, shape
         self._generator = torch.Generator().manual_seed(0)
-        self.tensors = exercise.arguments(shape, self._generator)
+        self.arguments = exercise.arguments(shape, self._generator)
+        self._tensors = {name: getattr(a, "tensor", a) for name, a in self.arguments.items()}
         for name in exercise.outputs:
-            self.tensors[name].view(torch.uint8).fill_(0xFF)  # NaN, or -1
+            self._tensors[name].view(torch.uint8).fill_(0xFF)  # NaN, or -1
 
     def fault(self, arrays: Sequence[Any]) -> str | None:
         """Inputs must be unchanged, outputs free of NaN, and a sample of their rows right."""
-        exercise, left = self._exercise, dict(zip(self.tensors, arrays, strict=True))
-        for name, tensor in self.tensors.items():
+        exercise, left = self._exercise, dict(zip(self._tensors, arrays, strict=True))
+        for name, tensor in self._tensors.items():
             if name not in exercise.outputs and not _same_bits(as_numpy(tensor), left[name]):
                 return f"`{name}` came back changed."
         count, *rest = (len(left[name]) for name in exercise.outputs)
@@ -36,8 +37,8 @@ class Case:
             most = 2 if left[exercise.outputs[0]].ndim > 2 else CHECKED_ROWS
             rows = torch.randperm(count, generator=self._generator)[:most].sort().values
         tolerance = exercise.tolerance(self._shape)
-        for name, expected in exercise.oracle(self.tensors, self._shape, rows).items():
-            whole = torch.from_numpy(left[name].view(np.uint8)).view(self.tensors[name].dtype)
+        for name, expected in exercise.oracle(self.arguments, self._shape, rows).items():
+            whole = torch.from_numpy(left[name].view(np.uint8)).view(self._tensors[name].dtype)
             if whole.is_floating_point() and whole.isnan().any() and not expected.isnan().any():
                 return f"`{name}` holds NaN: part of it was never written."
             got, wanted = whole[rows].double(), expected.double()

@@ -1,0 +1,141 @@
+"""Bundle every reference kernel that a card can run, and tabulate what the card made of them."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autograder.compiler.serialise import load
+from autograder.exercises import all_exercises
+from autograder.exercises.spec import KernelExercise, Shape
+from autograder.findings import KernelError
+from autograder.gpu.jobs import Job
+from autograder.grading.cases import Case
+from autograder.grading.producing import produce, unpack
+from autograder.grading.tensors import Arguments
+from autograder.isolation import isolated
+from autograder.lessons import lesson_of, load_answers
+from autograder.measuring import bundle
+
+Edits = Sequence[tuple[str, str]]
+
+_SDPA = ["SDPA cuDNN", "SDPA flash"]
+RIVALS = {
+    "memory.transpose": ["torch copy"],
+    "hopper.pipeline": ["torch.mm"],
+    "hopper.specialise": ["torch.mm"],
+    "hopper.cluster": ["torch.mm"],
+    "hopper.attention": _SDPA,
+    "hopper.ping_pong": _SDPA,
+}
+_GEMM_SIZES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096)]
+# Shapes that a reference is timed at in place of its exercise's one
+SHAPES: dict[str, dict[str, Shape]] = {
+    "hopper.cluster": {
+        f"{dtype}-{m}x{n}x{k}": {"M": m, "N": n, "K": k, "dtype": dtype}
+        for dtype in ("float16", "bfloat16")
+        for m, n, k in _GEMM_SIZES
+    },
+    "hopper.ping_pong": {
+        f"{tokens}{'-causal' * causal}": {
+            "heads": 2**18 // tokens,
+            "kv_heads": 2**18 // tokens,
+            "tokens": tokens,
+            "causal": causal,
+        }
+        for tokens in (4096, 8192)
+        for causal in (False, True)
+    },
+}
+# Slower answers whose cost a lesson quotes, as edits to the master
+FOILS: dict[str, dict[str, Edits]] = {
+    "memory.transpose": {"conflicted": [("(64, 65)", "(64, 64)")]}
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    exercise: KernelExercise
+    shape: Shape
+    edits: Edits = ()
+
+    def kernel(self, sms: int) -> Any:
+        exercise = self.exercise
+        builder = load_answers(lesson_of(exercise.id).path, edits=self.edits)[exercise.id]
+        product = unpack(produce(exercise, builder, {"sms": sms, **self.shape}, 0))
+        if product.finding:
+            raise KernelError(product.finding)
+        return load(product.payload)
+
+
+def trials(only: Sequence[str] = ()) -> Iterator[Trial]:
+    """`only` lists topics or exercise ids."""
+    for exercise in all_exercises():
+        wanted = not only or {exercise.id, exercise.id.partition(".")[0]} & set(only)
+        if not (wanted and isinstance(exercise, KernelExercise)):
+            continue
+        for label, shape in SHAPES.get(exercise.id, {"": exercise.timed}).items():
+            yield Trial(f"{exercise.id}-{label}".rstrip("-"), exercise, shape)
+        for label, edits in FOILS.get(exercise.id, {}).items():
+            yield Trial(f"{exercise.id}-{label}", exercise, exercise.timed, edits)
+
+
+def pack_references(folder: Path, arch: str, sms: int, only: Sequence[str] = ()) -> int:
+    """Write a job for each reference that assembles for `arch`, and count them."""
+    packed = 0
+    for trial in trials(only):
+        kernel, exercise = trial.kernel(sms), trial.exercise
+        try:
+            bundled = bundle(kernel, arch)
+        except KernelError:
+            if exercise.arch == arch:
+                raise
+            print(f"{trial.name}: skipped, it needs {exercise.arch}", file=sys.stderr)
+            continue
+        rivals = RIVALS.get(exercise.id, [])
+        job = Job(bundled, rivals=rivals, exercise=exercise.id, shape=dict(trial.shape))
+        job.save(folder / f"{trial.name}.job")
+        packed += 1
+    return packed
+
+
+def table(record: Mapping[str, Any]) -> str:
+    """A result file as a Markdown table, with today's modelled times beside the measured ones."""
+    card = record["card"]
+    lines = [
+        "| Reference | Measured, µs | Spread | Modelled, µs | Error | Speed beside libraries |",
+        "|---|--:|--:|--:|--:|---|",
+    ]
+    for trial in trials():
+        entry = record["jobs"].get(trial.name)
+        if not entry or entry.get("shape", trial.shape) != trial.shape:
+            continue
+        if "error" in entry:
+            lines.append(f"| `{trial.name}` | failed | | | | {entry['error'].splitlines()[0]} |")
+            continue
+        measured, modelled = entry["seconds"], modelled_seconds(trial, card)
+        model = f"{modelled * 1e6:,.1f} | {modelled / measured - 1:+.0%}" if modelled else "|"
+        beside = ", ".join(
+            f"{rival['seconds'] / measured:.3f} x {name}" for name, rival in entry["rivals"].items()
+        )
+        timing = f"{measured * 1e6:,.1f} | {entry['spread']:.1%}"
+        lines.append(f"| `{trial.name}` | {timing} | {model} | {beside} |")
+    return "\n".join([f"Measured on {card['name']}, {record['date']}, with a cold L2.", "", *lines])
+
+
+def modelled_seconds(trial: Trial, card: Mapping[str, Any]) -> float | None:
+    """None if the time model does not know the card."""
+    from autograder.timing import estimate
+
+    gpu = next((name for name in ("B200", "H100", "H200") if name in card["name"]), None)
+    if not gpu:
+        return None
+
+    def model() -> float | None:
+        arguments = Arguments(trial.exercise, Case(trial.shape, 0))
+        result = estimate(trial.kernel(card["sms"]), *arguments, gpu=gpu)
+        return None if result.findings else result.seconds
+
+    return isolated(model, "Modelling the kernel", seconds=600)
