@@ -40,8 +40,7 @@ def lower(kernel: Any, arch: str) -> Program:
     try:
         lowered = _run_passes(marked, arch)
     except Exception as error:
-        sources = kernel.sources and {name: "".join(text) for name, text in kernel.sources.values()}
-        raise KernelError(errors.explain(error, sources, kind="compile-error")) from None
+        raise KernelError(errors.explain(error, kernel.sources, kind="compile-error")) from None
 
     reader = Reader(kernel, markers)
     program = Program(arch, [], shared_bytes=RESERVED_SHARED)
@@ -51,7 +50,7 @@ def lower(kernel: Any, arch: str) -> Program:
     body = Flattener(evaluator, _pool_regions(kernel.func)).flatten(reader.block(lowered.body))
     if None in program.maps:
         raise evaluator.emit.unsupported("a tensor map that is allocated but never encoded")
-    program.body = passes.merge_shared_accesses(passes.prune(body)[0])
+    program.body = passes.mark_consumed_loads(passes.merge_shared_accesses(passes.prune(body)[0]))
     program.shared_bytes -= RESERVED_SHARED
     _name_barriers(program)
     return program

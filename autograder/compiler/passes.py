@@ -174,3 +174,38 @@ def _merge_run(
                 if group[0].outs
                 else replace(group[0], operands={"addr": _address(group[0]), "value": values})
             )
+
+
+def mark_consumed_loads(
+    block: list[Statement], sources: dict[Value | Register, frozenset[Instruction]] | None = None
+) -> list[Statement]:
+    """Note where a tcgen05.ld must have finished, because an instruction needs its result.
+
+    The card tracks such register dependencies, and production kernels rely on that.
+    """
+    sources = {} if sources is None else sources
+    none = frozenset[Instruction]()
+    marked: list[Statement] = []
+    for statement in block:
+        needed = none
+        match statement:
+            case Op(out=out, args=args):
+                if found := [sources[a] for a in args if a in sources]:
+                    sources[out] = found[0].union(*found[1:]) if len(found) > 1 else found[0]
+            case Read(out, register) if register in sources:
+                sources[out] = sources[register]
+            case Write(register, value) if value in sources:
+                sources[register] = sources[value] | sources.get(register, none)
+            case Instruction():
+                needed = none.union(*(sources.get(v, none) for v in statement.inputs()))
+                if statement.name.startswith("tcgen05_ld"):
+                    sources |= dict.fromkeys(statement.outs, frozenset([statement]))
+            case Branch():
+                statement.then = mark_consumed_loads(statement.then, sources)
+                statement.otherwise = mark_consumed_loads(statement.otherwise, sources)
+            case Loop():
+                statement.body = mark_consumed_loads(statement.body, sources)
+        if needed:
+            marked.append(Instruction("loads_consumed", {"loads": list(needed)}, {}, [], {}, None))
+        marked.append(statement)
+    return marked

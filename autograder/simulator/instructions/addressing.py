@@ -1,0 +1,171 @@
+"""From addresses to memories, with the checks on bounds and alignment; values to and from bytes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.arithmetic import FLOATS, numpy_type
+from autograder.compiler.program import (
+    ARGUMENT_SHIFT,
+    RANK_SHIFT,
+    RESERVED_SHARED,
+    Instruction,
+    Region,
+)
+from autograder.simulator import costs, wording
+from autograder.simulator.arguments import Buffer
+from autograder.simulator.machine import Cta, Warp
+from autograder.simulator.memories import Memory, SharedMemory
+from autograder.simulator.order import Event
+
+MAX_PLANS = 20_000
+
+
+@dataclass(slots=True)
+class Access:
+    """The part of a warp's access that falls in one memory."""
+
+    memory: Memory
+    lanes: np.ndarray
+    rows: np.ndarray
+    offsets: np.ndarray  # for all 32 lanes, -1 where a lane takes no part
+    name: str
+    cost: tuple[int, int]  # sectors twice, or wavefronts and ideal wavefronts
+    overlaps: bool  # some lanes share an address
+
+
+def resolve(warp: Warp, op: Instruction, address: int) -> tuple[Memory, int]:
+    """The memory that an address belongs to, and the address of its first byte."""
+    machine, ctas = warp.machine, warp.cta.cluster.ctas
+    slot = (address + (1 << ARGUMENT_SHIFT - 1) >> ARGUMENT_SHIFT) - 1
+    if slot < 0:
+        rank = address + (1 << RANK_SHIFT - 1) >> RANK_SHIFT
+        if 0 <= rank < len(ctas):
+            return ctas[rank].shared, rank << RANK_SHIFT
+        headline = f"Address {address:#x} is in the shared memory of no CTA of this cluster."
+        raise wording.at("out-of-bounds", warp, op, headline, f"The cluster has {len(ctas)} CTAs.")
+    buffer = machine.arguments.slots[slot] if slot < len(machine.arguments.slots) else None
+    if not isinstance(buffer, Buffer):
+        raise wording.at("out-of-bounds", warp, op, f"Address {address:#x} is in no argument.")
+    return machine.memories[buffer], slot + 1 << ARGUMENT_SHIFT
+
+
+def check_range(
+    warp: Warp,
+    op: Instruction,
+    memory: Memory,
+    offsets: Any,
+    size: int,
+    alignment: int,
+    region: Any = None,
+) -> None:
+    """Check accesses of `size` bytes. `region` narrows shared memory to one buffer."""
+    start, end, name = 0, memory.data.size, f"`{memory.name_at(0)}`"
+    if memory.space == "shared":
+        start, name = RESERVED_SHARED, "the CTA's shared memory"
+        if isinstance(region, Region):
+            start, end, name = region.start, min(region.end, end), f"`{region.name}`"
+    many = type(offsets) is np.ndarray
+    low, high = (int(offsets.min()), int(offsets.max())) if many else (offsets, offsets)
+    if low < start or high + size > end:
+        offset = (low if low < start else high) - start
+        item = getattr(getattr(memory, "buffer", None), "itemsize", 0)
+        where = f"bytes {offset:,} to {offset + size - 1:,} of its {end - start:,}"
+        if item:
+            where = f"element {(offset + (size - 1) * (offset > 0)) // item:,} of {end // item:,}"
+        headline = f"Out of bounds: an access to {name} reaches {where}."
+        raise wording.at("out-of-bounds", warp, op, headline, "Check the index, and its guard.")
+    if (offsets & alignment - 1).any() if many else offsets % alignment:
+        offset = int(offsets[(offsets % alignment).argmax()]) if many else offsets
+        headline = f"Misaligned: {memory.place(offset)} is not on a {alignment}-byte boundary."
+        raise wording.at("misaligned", warp, op, headline)
+
+
+def shared_span(
+    warp: Warp, op: Instruction, address: int, size: int, alignment: int, region: Any = None
+) -> tuple[Cta, int]:
+    memory, base = resolve(warp, op, address)
+    if not isinstance(memory, SharedMemory):
+        raise wording.at("invalid-instruction", warp, op, "This address must be in shared memory.")
+    check_range(warp, op, memory, address - base, size, alignment, region)
+    return memory.cta, address - base
+
+
+def note_remote(memory: Memory, event: Event) -> None:
+    """Another CTA's shared memory lasts only while that CTA runs, which is checked at the end."""
+    if isinstance(memory, SharedMemory) and memory.cta is not event.warp.cta:
+        memory.cta.cluster.remote_accesses[memory.cta, event.actor] = event
+
+
+def accesses(
+    warp: Warp,
+    op: Instruction,
+    addresses: Any,
+    width: int,
+    *,
+    paired: bool = False,
+    lanes: Any = None,
+    region: Any = None,
+) -> list[Access]:
+    lanes = warp.active() if lanes is None else lanes
+    mine = addresses[lanes] if type(addresses) is np.ndarray else np.full(lanes.size, addresses)
+    memory, base = resolve(warp, op, int(mine[0]))
+    plans, key = warp.machine.plans, None
+    if memory.space == "shared":
+        key = (op, mine.tobytes(), lanes.tobytes())
+        if key in plans:
+            return [Access(memory, *plans[key])]
+        apart = mine >> RANK_SHIFT != mine[0] >> RANK_SHIFT
+        if "cluster" in op.modifiers.get("space", "") and mine.min() >= 0 and apart.any():
+            parts = (lanes[~apart], lanes[apart])
+            return [a for part in parts for a in accesses(warp, op, addresses, width, lanes=part)]
+    mine = mine - base
+    check_range(warp, op, memory, mine, width, width, region or op.target)
+    offsets = mine
+    if lanes.size < 32:
+        offsets = np.full(32, -1)
+        offsets[lanes] = mine
+    cost = costs.wavefronts(offsets, width, paired) if key else (costs.sectors(mine),) * 2
+    name = getattr(region or op.target, "name", "") if key else ""
+    overlaps = len(set(mine.tolist())) < lanes.size
+    plan = (lanes, mine // width, offsets, name or memory.name_at(int(mine[0])), cost, overlaps)
+    if key and len(plans) < MAX_PLANS:
+        plans[key] = plan
+    return [Access(memory, *plan)]
+
+
+def count(warp: Warp, op: Instruction, family: str, access: Access, width: int) -> Any:
+    usage = warp.record(op, family, access.name, access.offsets, width)
+    usage.bytes += access.lanes.size * width
+    if access.memory.space == "global":
+        usage.sectors += access.cost[0]
+    else:
+        usage.wavefronts += access.cost[0]
+        usage.ideal_wavefronts += access.cost[1]
+    return usage
+
+
+def stacked(values: list[Any], dtype: str) -> np.ndarray:
+    """Registers as a (register, lane) array of their own type."""
+    try:
+        table = np.array(values)
+        if table.ndim == 2:
+            return table.astype(numpy_type(dtype), copy=False)
+    except ValueError:
+        pass  # some are scalars
+    table = np.empty((len(values), 32), numpy_type(dtype) if dtype in FLOATS else np.int64)
+    for row, value in enumerate(values):
+        table[row] = value
+    return table.astype(numpy_type(dtype), copy=False)
+
+
+def as_registers(table: np.ndarray, dtype: str) -> Any:
+    """The inverse of `stacked`, from any array of the same item size."""
+    table = table.view(numpy_type(dtype))
+    return table if dtype in FLOATS or dtype == "bool" else table.astype(np.int64)
+
+
+def swizzled(addresses: Any, swizzle: int) -> Any:
+    """The hardware's swizzle: bits 7 up of a shared address flip bits 4 up."""
+    return addresses ^ (addresses >> 3 & swizzle - 16) if swizzle else addresses

@@ -1,0 +1,103 @@
+"""Atomics and fences, and the order that they carry between threads."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.arithmetic import BITS, numpy_type
+from autograder.compiler.program import Instruction
+from autograder.simulator.instructions.addressing import (
+    accesses,
+    as_registers,
+    count,
+    note_remote,
+    stacked,
+)
+from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.machine import Wait, Warp
+from autograder.simulator.order import join
+
+_UPDATES: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "add": lambda old, value, _: old + value,
+    "min": lambda old, value, _: np.minimum(old, value),
+    "max": lambda old, value, _: np.maximum(old, value),
+    "and": lambda old, value, _: old & value,
+    "or": lambda old, value, _: old | value,
+    "xor": lambda old, value, _: old ^ value,
+    "exch": lambda old, value, _: value,
+    "inc": lambda old, value, _: np.where(old >= value, 0, old + 1),
+    "dec": lambda old, value, _: np.where((old == 0) | (old > value), value, old - 1),
+    "cas": lambda old, value, compare: np.where(old == compare, value, old),
+}
+_HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "bfloat16"}
+_SIGNEDNESS = {"s32": "int32", "u32": "uint32", "s64": "int64", "u64": "uint64"}
+
+
+def poll(op: Instruction, state: Callable[[], str] = lambda: "polls memory") -> Wait:
+    advice = "Clusters are simulated one after another, so one cannot wait for a later one."
+    return Wait(op, lambda: True, state, lambda: advice * ("mbarrier" not in op.name), polling=True)
+
+
+def publish(warp: Warp, op: Instruction, addresses: Any) -> None:
+    """A release, or a write after a fence, passes on what its thread had done."""
+    warp.cta.cluster.progress += 1
+    if op.modifiers.get("sem") in ("release", "acq_rel"):
+        warp.release(warp.machine.published.setdefault(warp.first(addresses), {}))
+    elif warp.fenced:
+        join(warp.machine.published.setdefault(warp.first(addresses), {}), warp.fenced)
+
+
+def observe(warp: Warp, op: Instruction, addresses: Any) -> None:
+    acquires = op.modifiers.get("sem") in ("acquire", "acq_rel")
+    published = warp.machine.published.get(warp.first(addresses), {})
+    join(warp.clock if acquires else warp.observed, published)
+
+
+@instruction("fence")
+def fence(warp: Warp, op: Instruction) -> None:
+    join(warp.clock, warp.observed)
+    warp.release(warp.fenced)
+
+
+@instruction("fence_proxy")
+def proxy_fence(warp: Warp, op: Instruction) -> None:
+    if op.modifiers["proxykind"] == "async" and op.modifiers["space"] != "global":
+        warp.clock.update({~actor: time for actor, time in warp.clock.items() if actor > 0})
+        warp.tick()
+    warp.record(op, "fence.proxy")
+
+
+_FORMS = ("", "_half", "_vec_half", "_vec_f32")
+
+
+@instruction(*(f"red{form}" for form in _FORMS))
+@instruction(*(f"atom{f}{b}" for f in (*_FORMS, "_cas", "_exch") for b in ("", "_bitbucket")))
+def atomic(
+    warp: Warp, op: Instruction, addr: Any, value: Any, compare: Any = 0
+) -> Generator[Wait, None, Any]:
+    if op.modifiers["op"] in ("cas", "exch"):
+        yield poll(op)
+    dtype, token = op.types["value"], op.modifiers.get("type", "")
+    if token == "b128":
+        raise unsupported(warp, op)
+    arithmetic = numpy_type(_HALVES.get(token) or _SIGNEDNESS.get(token) or dtype)
+    values = value if isinstance(value, list) else [value]
+    width = BITS[dtype] // 8 * len(values)
+    new = np.ascontiguousarray(stacked(values, dtype).T).view(arithmetic)
+    expected = stacked([compare], dtype).T.copy().view(arithmetic)
+    old, event, update = np.zeros_like(new), warp.event(op, "atomic"), _UPDATES[op.modifiers["op"]]
+    observe(warp, op, addr)
+    for access in accesses(warp, op, addr, width):
+        memory = access.memory
+        memory.note_read(event, access.rows, width, remember=False)
+        memory.note_write(event, access.rows, width)
+        note_remote(memory, event)
+        cells = memory.rows(width).view(arithmetic)
+        turns = zip(access.lanes, access.rows, strict=True)
+        for lane, row in turns if access.overlaps else [(access.lanes, access.rows)]:
+            old[lane] = cells[row]
+            cells[row] = update(old[lane], new[lane], expected[lane])
+        count(warp, op, f"atom.{memory.space}", access, width)
+    publish(warp, op, addr)
+    return as_registers(old, dtype).T if op.outs else ()

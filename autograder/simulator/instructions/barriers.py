@@ -1,0 +1,134 @@
+"""Barriers that threads block on: the warp's, the sixteen named ones, and the cluster's."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.program import Instruction
+from autograder.simulator import wording
+from autograder.simulator.instructions.registry import instruction
+from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
+from autograder.simulator.order import join
+
+Blocking = Generator[Wait, None, Any]
+
+
+@instruction("bar_warp_sync")
+def warp_sync(warp: Warp, op: Instruction, membermask: Any) -> None:
+    warp.require(op, "warp_sync", membermask)
+    warp.tick()
+
+
+def _expected(cta: Cta, barrier: Rendezvous) -> int:
+    """A warp that has returned no longer counts. One that merely skipped the barrier does."""
+    return barrier.expected or 32 * sum(not (w.returned and w.finished) for w in cta.warps)
+
+
+def _settle(cta: Cta, barrier: Rendezvous) -> None:
+    if barrier.arrived and 32 * len(barrier.arrived) >= _expected(cta, barrier):
+        barrier.complete()
+
+
+def _settle_cluster(cluster: Cluster) -> None:
+    arrived = cluster.barrier.arrived
+    if arrived and all(warp.finished or warp in arrived for warp in cluster.warps):
+        cluster.barrier.complete()
+
+
+def account_for_exit(warp: Warp) -> None:
+    for barrier in warp.cta.barriers.values():
+        _settle(warp.cta, barrier)
+    _settle_cluster(warp.cta.cluster)
+
+
+def _arrive(
+    warp: Warp, op: Instruction, a: Any, b: Any, vote: Any = None
+) -> tuple[Rendezvous, int]:
+    number, threads = warp.first(a), None if b is None else warp.first(b)
+    warp.require(op, "this barrier")
+    if not 0 <= number < 16 or threads is not None and (threads % 32 or threads <= 0):
+        headline = "A named barrier's id is from 0 to 15, and its count a multiple of 32 threads."
+        raise wording.at("invalid-instruction", warp, op, headline, f"This one's id is {number}.")
+    barrier = warp.cta.barriers.setdefault(number, Rendezvous())
+    everyone = 32 * len(warp.cta.warps)
+    if not barrier.arrived:
+        barrier.expected, barrier.first = threads, op
+    elif (barrier.expected or everyone) != (threads or everyone):
+        assert barrier.first
+        rows = [
+            (warp.label, op.location, f"{threads or everyone} threads"),
+            (barrier.arrived[0].label, barrier.first.location, f"{_expected(warp.cta, barrier)}"),
+        ]
+        headline = f"Barrier {number} is used with two different counts at once."
+        advice = "Groups that synchronise separately need barrier ids of their own; cta_sync is 0."
+        raise wording.explained("barrier-count", headline, rows, advice)
+    generation = barrier.generation
+    barrier.arrived.append(warp)
+    if vote is not None:
+        barrier.votes.append(np.broadcast_to(vote, 32)[warp.active()])
+    warp.release(barrier.gathered)
+    family = "bar.arrive" if "arrive" in op.name else "bar.sync"
+    warp.record(op, family, barrier=number, threads=threads or everyone)
+    _settle(warp.cta, barrier)
+    return barrier, generation
+
+
+@instruction("bar_arrive", "barrier_arrive")
+def arrive(warp: Warp, op: Instruction, a: Any, b: Any) -> None:
+    _arrive(warp, op, a, b)
+
+
+_WAITING = ("sync", "red_pred", "red_popc")
+
+
+@instruction(*(f"{b}_{w}{c}" for b in ("bar", "barrier") for w in _WAITING for c in ("", "_count")))
+def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = None) -> Blocking:
+    barrier, generation = _arrive(warp, op, a, b, c)
+    yield Wait(
+        op,
+        lambda: barrier.generation > generation,
+        lambda: (
+            f"barrier {warp.first(a)}: {32 * len(barrier.arrived)} of "
+            f"{_expected(warp.cta, barrier)} threads"
+        ),
+        on_cta_barrier=True,
+    )
+    clock, votes = barrier.outcomes[generation]
+    join(warp.clock, clock)
+    if c is None:
+        return ()
+    votes = np.concatenate(votes)
+    result = {"and": votes.all(), "or": votes.any(), "popc": votes.sum()}[op.modifiers["op"]]
+    return [result.item()]
+
+
+@instruction("barrier_cluster_arrive")
+def cluster_arrive(warp: Warp, op: Instruction) -> None:
+    warp.require(op, "the cluster barrier")
+    barrier = warp.cta.cluster.barrier
+    if warp in barrier.arrived:
+        headline = "This warp arrives at the cluster barrier twice without waiting in between."
+        raise wording.at("barrier-count", warp, op, headline)
+    warp.cluster_generation = barrier.generation
+    barrier.arrived.append(warp)
+    warp.release(barrier.gathered)
+    warp.record(op, "cluster.arrive")
+    _settle_cluster(warp.cta.cluster)
+
+
+@instruction("barrier_cluster_wait")
+def cluster_wait(warp: Warp, op: Instruction) -> Blocking:
+    cluster, generation = warp.cta.cluster, warp.cluster_generation
+    if generation is None:
+        headline = "This warp waits at the cluster barrier without having arrived."
+        raise wording.at("barrier-count", warp, op, headline)
+    barrier = cluster.barrier
+    yield Wait(
+        op,
+        lambda: barrier.generation > generation,
+        lambda: f"cluster barrier: {len(barrier.arrived)} of {len(cluster.warps)} warps",
+        on_cta_barrier=True,
+    )
+    join(warp.clock, barrier.outcomes[generation][0])
+    warp.record(op, "cluster.wait")

@@ -1,0 +1,175 @@
+"""Loads and stores by threads: ld, st, cp.async, ldmatrix and stmatrix."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.arithmetic import BITS, FLOATS
+from autograder.compiler.program import Instruction
+from autograder.simulator import wording
+from autograder.simulator.instructions import atomics
+from autograder.simulator.instructions.addressing import (
+    Access,
+    accesses,
+    as_registers,
+    count,
+    note_remote,
+    stacked,
+)
+from autograder.simulator.instructions.registry import instruction
+from autograder.simulator.machine import LANES, Wait, Warp
+from autograder.simulator.translate import POISON_BITS
+
+
+def cache_operator(op: Instruction) -> dict[str, str]:
+    policy = op.modifiers.get("cop") or op.modifiers.get("sem", "").replace("weak", "")
+    return {"cache": policy} if policy else {}
+
+
+@instruction("ld")
+def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
+    dtype = op.types["d"]
+    width = BITS[dtype] // 8 * len(op.outs)
+    raw, event = np.zeros((32, width), np.uint8), warp.event(op, engine)
+    for access in accesses(warp, op, addr, width, paired=True):
+        memory = access.memory
+        if not engine:
+            memory.note_read(event, access.rows, width, access.lanes)
+        note_remote(memory, event)
+        raw[access.lanes] = memory.rows(width)[access.rows]
+        count(warp, op, f"ld.{memory.space}", access, width).detail |= cache_operator(op)
+    values = as_registers(raw, dtype)
+    if type(addr) is np.ndarray:
+        return values.T
+    return values[access.lanes[0]] if dtype in FLOATS else values[access.lanes[0]].tolist()
+
+
+@instruction("ld_ordered")
+def load_ordered(warp: Warp, op: Instruction, addr: Any) -> Generator[Wait, None, Any]:
+    yield atomics.poll(op)
+    atomics.observe(warp, op, addr)
+    return load(warp, op, addr, "atomic")
+
+
+@instruction("st")
+def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str = "") -> None:
+    table = np.ascontiguousarray(stacked(value, op.types["value"]).T)
+    raw, event = table.view(np.uint8), warp.event(op, engine)
+    width = raw.shape[1]
+    for access in accesses(warp, op, addr, width):
+        memory, mine = access.memory, raw[access.lanes]
+        rows = memory.rows(width)
+
+        def same(rows: Any = rows, access: Access = access, mine: Any = mine) -> Any:
+            return (rows[access.rows] == mine).all(axis=1)
+
+        memory.note_write(event, access.rows, width, access.lanes, same)
+        note_remote(memory, event)
+        rows[access.rows] = mine
+        if access.overlaps and not engine and not same().all():
+            place = memory.place(int(access.rows[same().argmin()]) * width)
+            headline = f"Race on {place}: lanes of one warp store different values to it at once."
+            raise wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
+        if memory.space == "global":
+            _check_poison(warp, op, table[access.lanes])
+        count(warp, op, f"st.{memory.space}", access, width)
+
+
+def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
+    dtype = op.types["value"]
+    if dtype in POISON_BITS and (values.view(f"uint{BITS[dtype]}") == POISON_BITS[dtype]).any():
+        headline = "Uninitialised read: this stores a value computed from a register never set."
+        advice = "Local buffers start as garbage: give each accumulator a first value."
+        warp.machine.suspect(wording.at("uninitialised", warp, op, headline, advice))
+
+
+@instruction("st_ordered")
+def store_ordered(warp: Warp, op: Instruction, addr: Any, value: list[Any]) -> None:
+    store(warp, op, addr, value, "atomic")
+    atomics.publish(warp, op, addr)
+
+
+_COPY_FORMS = ("", "_src_size", "_ignore_src")
+
+
+@instruction(*(f"cp_async_{cache}{form}" for cache in ("ca", "cg") for form in _COPY_FORMS))
+def copy_async(
+    warp: Warp,
+    op: Instruction,
+    dst_mem: Any,
+    src_mem: Any,
+    cp_size: int,
+    src_size: Any = None,
+    ignore_src: Any = False,
+) -> None:
+    queue = warp.queue("cp.async")
+    event = warp.event(op, "cp.async", queue.actor, queue.committed + 1)
+    sizes = np.where(ignore_src, 0, cp_size if src_size is None else src_size) + 0 * LANES
+    raw, lanes = np.zeros((32, cp_size), np.uint8), warp.active()
+    whole = lanes[sizes[lanes] >= cp_size]
+    if whole.size:
+        (source,) = accesses(warp, op, src_mem, cp_size, lanes=whole)
+        source.memory.note_read(event, source.rows, cp_size)
+        raw[whole] = source.memory.rows(cp_size)[source.rows]
+        count(warp, op, "cp.async", source, cp_size)
+    for lane in lanes[(sizes[lanes] > 0) & (sizes[lanes] < cp_size)].tolist():
+        size = int(sizes[lane])
+        (source,) = accesses(warp, op, src_mem + LANES * 0 + size - 1, 1, lanes=LANES[lane, None])
+        end = int(source.rows[0]) + 1
+        raw[lane, :size] = source.memory.data[end - size : end]
+    (target,) = accesses(warp, op, dst_mem, cp_size)
+    target.memory.note_write(event, target.rows, cp_size)
+    target.memory.rows(cp_size)[target.rows] = raw[lanes]
+
+
+@instruction("cp_async_commit_group")
+def commit_copies(warp: Warp, op: Instruction) -> None:
+    warp.queue("cp.async").committed += 1
+    warp.record(op, "cp.async.commit")
+
+
+@instruction("cp_async_wait_group", "cp_async_wait_all")
+def wait_for_copies(warp: Warp, op: Instruction, group: int | None = None) -> None:
+    queue = warp.queue("cp.async")
+    queue.committed += group is None
+    done = queue.committed - (group or 0)
+    warp.clock[queue.actor] = max(warp.clock.get(queue.actor, 0), done)
+    warp.record(op, "cp.async.wait", pending=group or 0)
+
+
+def _matrix_rows(warp: Warp, op: Instruction, addresses: Any, matrices: int) -> Access:
+    """Each 8x8 matrix of 16-bit elements has its row addresses in eight lanes."""
+    warp.require(op, op.name)
+    warp.tick()
+    (access,) = accesses(warp, op, addresses, 16, lanes=LANES[: 8 * matrices])
+    count(warp, op, op.name, access, 16).detail["transposed"] = bool(op.modifiers["trans"])
+    return access
+
+
+@instruction("ldmatrix")
+def load_matrices(warp: Warp, op: Instruction, p: Any) -> Any:
+    access = _matrix_rows(warp, op, p, len(op.outs))
+    access.memory.note_read(warp.event(op), access.rows, 16)
+    matrices = access.memory.rows(16)[access.rows].view(np.uint16).reshape(-1, 8, 8)
+    matrices = matrices.transpose(0, 2, 1) if op.modifiers["trans"] else matrices
+    return as_registers(np.ascontiguousarray(matrices).reshape(-1, 64), op.types["r"])
+
+
+@instruction("stmatrix")
+def store_matrices(warp: Warp, op: Instruction, p: Any, r: Any) -> None:
+    matrices = stacked(r if isinstance(r, list) else [r], op.types["r"]).view(np.uint16)
+    matrices = matrices.reshape(-1, 8, 8)
+    matrices = matrices.transpose(0, 2, 1) if op.modifiers["trans"] else matrices
+    access = _matrix_rows(warp, op, p, len(matrices))
+    access.memory.note_write(warp.event(op), access.rows, 16)
+    rows = np.ascontiguousarray(matrices).reshape(-1, 8).view(np.uint8)
+    access.memory.rows(16)[access.rows] = rows
+    warp.tick()
+
+
+@instruction("movmatrix")
+def transpose_matrix(warp: Warp, op: Instruction, a: Any) -> Any:
+    warp.require(op, "movmatrix")
+    matrix = stacked([a], op.types["a"]).view(np.uint16).reshape(8, 8)
+    return as_registers(np.ascontiguousarray(matrix.T).reshape(1, 64), op.types["d"])

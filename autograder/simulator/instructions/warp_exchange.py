@@ -1,0 +1,98 @@
+"""Shuffles, votes and reductions across the lanes of a warp.
+
+The lane is an array's last axis, so the time model runs these on many CTAs at once.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.program import Instruction
+from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.machine import LANES
+
+
+def _is_varying(value: Any) -> bool:
+    return type(value) is np.ndarray and value.shape[-1] == 32
+
+
+def _collapsed(result: np.ndarray) -> Any:
+    return result.item() if result.size == 1 else result
+
+
+def _running(warp: Any) -> np.ndarray:
+    return LANES >= 0 if warp.mask is None else warp.mask & (LANES >= 0)
+
+
+@instruction("shfl_sync", "shfl_sync_p")
+def shuffle(warp: Any, op: Instruction, a: Any, b: Any, c: Any, membermask: Any) -> Any:
+    warp.require(op, "a shuffle", membermask)
+    warp.record(op, "shfl")
+    segment, mode, b = c >> 8 & 31, op.modifiers["mode"], b & 31
+    first, limit = LANES & segment, LANES & segment | c & 31 & ~segment
+    source = {"up": LANES - b, "down": LANES + b, "bfly": LANES ^ b}.get(mode)
+    source = first | b & ~segment if source is None else source
+    valid = source >= limit if mode == "up" else source <= limit
+    source = np.where(valid, source, LANES)
+    if not _is_varying(a):
+        result = a
+    elif source.ndim == 1 and (source == source[0]).all():
+        result = a[..., source[0], None] if a.ndim > 1 else a[source[0]]
+        result = int(result) if type(result) is np.int64 else result
+    else:
+        result = np.take_along_axis(*np.broadcast_arrays(a, source), axis=-1)
+    return (result, valid)[: len(op.outs)]
+
+
+@instruction("vote_sync", "vote_sync_ballot")
+def vote(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
+    warp.require(op, "a vote", membermask)
+    warp.record(op, "vote")
+    members = _running(warp) & (membermask >> LANES & 1 == 1)
+    yes, no = members & a, members & (a ^ True)
+    if op.modifiers["mode"] == "ballot":
+        return [_collapsed((yes << LANES).sum(axis=-1, keepdims=True))]
+    some, others = yes.any(axis=-1, keepdims=True), no.any(axis=-1, keepdims=True)
+    return [_collapsed({"any": some, "all": ~others, "uni": some ^ others}[op.modifiers["mode"]])]
+
+
+_REDUCTIONS: dict[str, Any] = {"add": np.add, "min": np.fmin, "max": np.fmax}
+_REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+
+@instruction("redux_sync", "redux_sync_bitwise", "redux_sync_f32")
+def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
+    warp.require(op, "a warp reduction", membermask)
+    if op.modifiers.get("abs") or op.modifiers.get("nan") or _is_varying(membermask):
+        raise unsupported(warp, op)
+    warp.record(op, "redux")
+    name, dtype = op.modifiers["op"], op.types["a"]
+    values, members = np.broadcast_arrays(a, _running(warp))
+    stand_in = np.take_along_axis(values, members.argmax(axis=-1)[..., None], axis=-1)
+    values = np.where(members, values, 0 if name in ("add", "xor") else stand_in)
+    total = _REDUCTIONS[name].reduce(values, axis=-1, keepdims=True)
+    if dtype == "float32":
+        return [total if total.ndim > 1 else total[0]]
+    return [_collapsed(total.astype(dtype).astype(np.int64))]
+
+
+@instruction("match_any_sync")
+def match_any(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
+    warp.require(op, "match.any", membermask)
+    values, members = np.broadcast_arrays(a, _running(warp))
+    alike = (values[..., :, None] == values[..., None, :]) & members[..., None, :]
+    return [(alike << LANES).sum(axis=-1)]
+
+
+@instruction("elect_sync")
+def elect(warp: Any, op: Instruction, membermask: Any) -> Any:
+    warp.require(op, "elect.sync", membermask)
+    if warp.mask is None or not _is_varying(warp.mask):
+        return 0, LANES == 0
+    leader = _collapsed(warp.mask.argmax(axis=-1, keepdims=True))
+    return leader, leader == LANES
+
+
+@instruction("activemask")
+def active_mask(warp: Any, op: Instruction) -> Any:
+    return [_collapsed((_running(warp) << LANES).sum(axis=-1, keepdims=True))]

@@ -1,0 +1,177 @@
+"""MMAs with accumulators in registers: mma.sync and Hopper's wgmma."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.program import Instruction
+from autograder.simulator import wording
+from autograder.simulator.instructions import descriptors
+from autograder.simulator.instructions.addressing import as_registers, stacked
+from autograder.simulator.instructions.bulk_copies import listed
+from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.machine import Wait, Warp
+from autograder.simulator.order import join
+
+_OPERAND_TYPES = {"f16": "float16", "bf16": "bfloat16", "tf32": "tf32"}
+WGMMAS = tuple(
+    f"wgmma_{kind}_{source}"
+    for kind in ("f16", "bf16", "f16_f16acc", "tf32")
+    for source in ("ss", "rs")
+)
+MMAS = ("mma", "mma_f16acc", "mma_f16c_f32d")
+
+
+def shape_of(op: Instruction) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", op.modifiers["shape"])))
+
+
+def _fragment(registers: Any, carrier: str, dtype: str, halves: int) -> np.ndarray:
+    """An operand [row, K]. A register holds 8 rows: lane // 4 is the row, lane % 4 the place in K."""
+    values = descriptors.widened(stacked(listed(registers), carrier), dtype)
+    return (
+        values.reshape(-1, halves, 8, values.shape[1] // 8)
+        .transpose(1, 2, 0, 3)
+        .reshape(8 * halves, -1)
+    )
+
+
+def _accumulator(registers: Any, carrier: str, token: str) -> np.ndarray:
+    """[16, N]. Each 8 columns take four values of a lane: two in its row, two eight rows below."""
+    if token == "f16":
+        return _fragment(registers, carrier, "float16", 2)
+    values = stacked(registers, carrier).view(np.float32)
+    return values.reshape(-1, 2, 2, 8, 4).transpose(1, 3, 0, 4, 2).reshape(16, -1)
+
+
+def _result(matrix: np.ndarray, carrier: str, token: str) -> Any:
+    if token == "f16":
+        halves = matrix.astype(np.float16).reshape(2, 8, -1, 8).transpose(2, 0, 1, 3)
+        return as_registers(np.ascontiguousarray(halves).reshape(-1, 64), carrier)
+    values = matrix.reshape(2, 8, -1, 4, 2).transpose(2, 0, 4, 1, 3)
+    return as_registers(np.ascontiguousarray(values).reshape(-1, 32), carrier)
+
+
+def _count(warp: Warp, op: Instruction, family: str, **detail: Any) -> None:
+    m, n, k = shape_of(op)
+    usage = warp.record(op, family, **detail)
+    usage.flops += 2 * 16 * n * k
+    usage.detail |= {"m": m, "n": n, "k": k}
+
+
+@instruction(*MMAS)
+def multiply(warp: Warp, op: Instruction, a: Any, b: Any, c: Any) -> Any:
+    warp.require(op, "mma.sync")
+    dtype, modifiers = _OPERAND_TYPES.get(op.modifiers["atype"]), op.modifiers
+    if not dtype or shape_of(op)[0] != 16:
+        raise unsupported(warp, op)
+    product = _fragment(a, op.types["a"], dtype, 2) @ _fragment(b, op.types["b"], dtype, 1).T
+    _count(warp, op, "mma.sync")
+    total = product + _accumulator(c, op.types["c"], modifiers["ctype"])
+    return _result(total, op.types["d"], modifiers["dtype"])
+
+
+def _require_hopper(warp: Warp, op: Instruction) -> None:
+    warp.require(op, "wgmma")
+    if warp.machine.program.arch != "sm_90a":
+        headline = f"wgmma exists on sm_90a only, and this runs on {warp.machine.program.arch}."
+        raise wording.at("invalid-instruction", warp, op, headline)
+
+
+@instruction(*WGMMAS)
+def multiply_async(
+    warp: Warp,
+    op: Instruction,
+    d: list[Any],
+    b_desc: Any,
+    scale_d: Any,
+    scale_a: int,
+    scale_b: int,
+    a_desc: Any = None,
+    a: Any = None,
+    trans_a: int = 0,
+    trans_b: int = 0,
+) -> Any:
+    """Each warp works out its own 16 of the 64 rows."""
+    _require_hopper(warp, op)
+    unfenced, mine = warp.unfenced_registers, op.modifiers["held"].values()
+    if unfenced is None or any(not unfenced.isdisjoint(registers) for registers in mine):
+        headline = "A wgmma needs a wgmma.fence first, and another after its registers are written."
+        raise wording.at("missing-fence", warp, op, headline)
+    queue, dtype = warp.queue("wgmma"), _OPERAND_TYPES[op.modifiers["atype"]]
+    event, n = warp.event(op, "MMA", queue.actor, queue.committed + 1), shape_of(op)[1]
+    held = queue.registers.setdefault(queue.committed + 1, {"d": set(), "a": set()})
+    held["event"] = event
+    for name in ("d", "a"):
+        held[name] |= op.modifiers["held"].get(name, set())
+
+    def from_shared(descriptor: Any, rows: range, transposed: int) -> np.ndarray:
+        bits = warp.first(descriptor) & ~(1 << 61)
+        return descriptors.operand(warp, op, event, warp.cta, bits, rows, dtype, bool(transposed))
+
+    if a is None:
+        left = from_shared(a_desc, range(warp.index % 4 * 16, warp.index % 4 * 16 + 16), trans_a)
+    else:
+        left = _fragment(a, op.types["a"], dtype, 2)
+    total = (left * np.float32(scale_a * scale_b)) @ from_shared(b_desc, range(n), trans_b).T
+    if warp.first(scale_d):
+        total += _accumulator(d, op.types["d"], op.modifiers["dtype"])
+    warp.steps += n
+    where = {"b": descriptors.start_of(warp.first(b_desc))}
+    _count(warp, op, "wgmma", a=None if a else descriptors.start_of(warp.first(a_desc)), **where)
+    return _result(total, op.types["d"], op.modifiers["dtype"])
+
+
+@instruction("wgmma_fence")
+def fence(warp: Warp, op: Instruction) -> None:
+    _require_hopper(warp, op)
+    warp.unfenced_registers = set()
+
+
+@instruction("wgmma_commit_group")
+def commit(warp: Warp, op: Instruction) -> None:
+    _require_hopper(warp, op)
+    warp.queue("wgmma").committed += 1
+    warp.record(op, "wgmma.commit")
+
+
+@instruction("wgmma_wait_group")
+def wait(warp: Warp, op: Instruction, group: int) -> Any:
+    """A wgmma is the whole warpgroup's, so one warp's wait covers the operands of all four."""
+    _require_hopper(warp, op)
+    queue, first = warp.queue("wgmma"), warp.index // 4 * 4
+    done = queue.committed - group
+    queues = [other.queue("wgmma") for other in warp.cta.warps[first : first + 4]]
+    if len(queues) < 4:
+        raise wording.at("divergent-collective", warp, op, "A wgmma needs a whole warpgroup.")
+    if any(other.committed < done for other in queues):
+        yield Wait(
+            op,
+            lambda: all(other.committed >= done for other in queues),
+            lambda: "wgmma: not issued by all four warps of the warpgroup",
+            on_cta_barrier=True,
+        )
+    join(warp.clock, dict.fromkeys((other.actor for other in queues), done))
+    queue.registers = {number: held for number, held in queue.registers.items() if number > done}
+    warp.record(op, "wgmma.wait", pending=group).detail["pending"] = group
+
+
+@instruction("check_registers")
+def check_registers(warp: Warp, op: Instruction) -> None:
+    read, written = op.modifiers["read"], op.modifiers["written"]
+    for held in warp.queue("wgmma").registers.values():
+        clash = (held["d"] & (read.keys() | written.keys())) | (held["a"] & written.keys())
+        if clash:
+            name, event = (read | written)[min(clash)], held["event"]
+            raise wording.explained(
+                "register-race",
+                f"Race on the registers `{name}`: a wgmma that uses them has not been waited for.",
+                [
+                    (warp.label, op.location, "touches them"),
+                    (warp.label, event.instruction.location, ""),
+                ],
+                "Commit the group, and wait until it is no longer among those left pending.",
+            )
+    if warp.unfenced_registers is not None:
+        warp.unfenced_registers.update(written)

@@ -1,0 +1,306 @@
+"""The state of a launch: its clusters, CTAs and warps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autograder.compiler.arithmetic import BITS
+from autograder.compiler.program import (
+    RANK_SHIFT,
+    RESERVED_SHARED,
+    Instruction,
+    Loop,
+    Program,
+    walk,
+)
+from autograder.findings import Finding, KernelError
+from autograder.simulator import wording
+from autograder.simulator.arguments import Arguments, BoundMap, Buffer
+from autograder.simulator.lanes import Lanes
+from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
+from autograder.simulator.order import Clock, Event, History, join
+from autograder.simulator.results import Step, Usage
+
+LANES = np.arange(32)
+MAX_TRACE = 20_000
+# A step is about a microsecond of simulation.
+MAX_WARP_STEPS = 4_000_000
+MAX_CLUSTER_STEPS = 25_000_000
+MAX_LAUNCH_STEPS = 120_000_000
+
+
+def special_register(program: Program, name: str, cluster: Any, rank: int, warp: int) -> Any:
+    """A thread's view of where it is; None if unknown. `cluster` may be an array of them."""
+    thread = warp * 32 + LANES
+    fixed = {"thread_rank": thread, "laneid": LANES, "warpid": warp, "cluster_ctarank": rank}
+    fixed |= {"shared_base": rank << RANK_SHIFT, "cluster_nctarank": program.cluster_size}
+    group, _, axis_name = name.partition(".")
+    if axis_name not in ("x", "y", "z"):
+        return fixed.get(name)
+    axis = "xyz".index(axis_name)
+    clusters = [extent // size for extent, size in zip(program.grid, program.cluster, strict=True)]
+
+    def coordinate(number: Any, extents: Any) -> Any:
+        return 0 if extents[axis] == 1 else number // int(np.prod(extents[:axis])) % extents[axis]
+
+    within = coordinate(rank, program.cluster)
+    if group in ("blockIdx", "ctaid"):
+        return coordinate(cluster, clusters) * program.cluster[axis] + within
+    return {
+        **dict.fromkeys(("threadIdx", "tid"), coordinate(thread, program.block)),
+        **dict.fromkeys(("clusterCtaIdx", "preferredClusterCtaIdx", "cluster_ctaid"), within),
+        "clusterid": coordinate(cluster, clusters),
+        "ntid": program.block[axis],
+        "nctaid": program.grid[axis],
+        "nclusterid": clusters[axis],
+        "cluster_nctaid": program.cluster[axis],
+    }.get(group)
+
+
+def cta_number(program: Program, cluster: int, rank: int) -> int:
+    x, y, z = (special_register(program, f"ctaid.{axis}", cluster, rank, 0) for axis in "xyz")
+    return x + program.grid[0] * (y + program.grid[1] * z)
+
+
+class Machine:
+    def __init__(self, program: Program, arguments: Arguments, sms: int, checks: bool) -> None:
+        self.program, self.arguments, self.checks = program, arguments, checks
+        self.resident_clusters = max(1, sms // program.cluster_size)
+        self.history = History()
+        self.usage: dict[tuple[Any, ...], Usage] = {}
+        self.trace: list[Step] = []
+        self.tracing = True
+        self.suspicions: list[Finding] = []
+        self.stolen: set[int] = set()  # clusters that cluster launch control cancelled
+        self.published: dict[int, Clock] = {}  # released through an address, by atomics
+        self.plans: dict[Any, Any] = {}  # what instructions work out once for given operands
+        self.steps = 0
+        instructions = [s for s in walk(program.body) if isinstance(s, Instruction)]
+        self.narrowest = _narrowest_accesses(instructions)
+        written = self._written(instructions)
+        self.memories = {b: GlobalMemory(self, b, b in written) for b in arguments.buffers()}
+
+    def _written(self, instructions: list[Instruction]) -> set[Buffer]:
+        written: set[Buffer] = set()
+        for op in instructions:
+            stores = op.name.startswith(("st_", "atom", "red_")) or op.name in ("st", "red")
+            if not (stores or "s2g" in op.name) or "shared" in op.modifiers.get("space", ""):
+                continue
+            if not isinstance(op.target, int):
+                return set(self.arguments.buffers())
+            slot = self.arguments.slots[op.target]
+            assert slot
+            written.add(slot.buffer if isinstance(slot, BoundMap) else slot)
+        return written
+
+    def suspect(self, error: KernelError) -> None:
+        """Note a fault that may only be the symptom of a race that is yet to show."""
+        if not self.suspicions:
+            self.suspicions.append(error.finding)
+
+
+def _narrowest_accesses(instructions: list[Instruction]) -> dict[str, int]:
+    narrowest = {"shared": 4, "global": 16}
+    for op in instructions:
+        if "addr" in op.operands and (dtype := op.types.get("value") or op.types.get("d")):
+            values = op.operands.get("value")
+            width = (
+                BITS[dtype] // 8 * (len(values) if isinstance(values, list) else len(op.outs) or 1)
+            )
+            for space in narrowest:
+                if (op.modifiers.get("space") or space).startswith(space):
+                    narrowest[space] = min(narrowest[space], width)
+    return narrowest
+
+
+@dataclass
+class Wait:
+    """What a blocked warp yields. A poll is always ready: it only lets the others run."""
+
+    op: Instruction
+    ready: Callable[[], bool]
+    describe: Callable[[], str]
+    advice: Callable[[], str] = lambda: ""
+    polling: bool = False
+    on_cta_barrier: bool = False
+
+
+@dataclass
+class Rendezvous:
+    """A named or cluster barrier."""
+
+    arrived: "list[Warp]" = field(default_factory=list)
+    expected: int | None = None  # threads; None for all that are still running
+    first: Instruction | None = None
+    gathered: Clock = field(default_factory=dict)
+    votes: list[Any] = field(default_factory=list)
+    outcomes: list[tuple[Clock, list[Any]]] = field(default_factory=list)  # by generation
+
+    @property
+    def generation(self) -> int:
+        return len(self.outcomes)
+
+    def complete(self) -> None:
+        self.outcomes.append((self.gathered, self.votes))
+        self.gathered, self.votes, self.arrived = {}, [], []
+
+
+class Cluster:
+    def __init__(self, machine: Machine, index: int) -> None:
+        self.machine, self.index = machine, index
+        self.ctas = [Cta(self, rank) for rank in range(machine.program.cluster_size)]
+        self.warps = [warp for cta in self.ctas for warp in cta.warps]
+        self.barrier = Rendezvous()
+        self.in_flight: list[Callable[[], None]] = []  # copies land once no warp can run
+        self.remote_accesses: dict[tuple[Cta, int], Event] = {}
+        self.last_stolen = index
+        self.progress = 0  # counts the things that can end a polling loop
+
+    def retire(self) -> None:
+        """Events keep their warps alive for later findings, so let go of all that is large."""
+        for cta in self.ctas:
+            del cta.shared, cta.mbarriers, cta.barriers
+            vars(cta).pop("tensor", None)
+        for warp in self.warps:
+            del warp.clock, warp.queues, warp.events
+
+
+class Cta:
+    def __init__(self, cluster: Cluster, rank: int) -> None:
+        self.cluster, self.machine, self.rank = cluster, cluster.machine, rank
+        program = self.machine.program
+        self.number = cta_number(program, cluster.index, rank)
+        self.shared = SharedMemory(self, RESERVED_SHARED + program.shared_bytes)
+        self.warps = [Warp(self, index) for index in range(program.warps)]
+        self.barriers: dict[int, Rendezvous] = {}
+        self.mbarriers: dict[int, Any] = {}
+        self.allocations: dict[int, tuple[int, Event]] = {}  # first TMEM column -> count, who
+        self.freed: Event | None = None
+        self.may_allocate = True
+
+    @cached_property
+    def tensor(self) -> TensorMemory:
+        return TensorMemory(self.machine)
+
+
+class Queue:
+    """Work that finishes after it is issued, in groups that are waited for in order."""
+
+    def __init__(self, history: History) -> None:
+        self.actor, self.reading_actor = history.actor(), history.actor()
+        self.committed = 0
+        self.last_read: Event | None = None  # of shared memory, by a bulk store
+        self.registers: dict[int, dict[str, Any]] = {}  # group -> what its wgmmas hold
+
+
+class Warp(Lanes):
+    def __init__(self, cta: Cta, index: int) -> None:
+        self.cta, self.index, self.machine = cta, index, cta.machine
+        self.actor = self.machine.history.actor()
+        self.clock: Clock = {self.actor: 1}
+        self.alive = index * 32 + LANES < self.machine.program.threads
+        self.mask = None if self.alive.all() else self.alive
+        self.step_limit = MAX_WARP_STEPS // 16
+        self.finished = self.returned = False
+        self.queues: dict[Any, Queue] = {}
+        self.cluster_generation: int | None = None
+        self.registers: tuple[int, Instruction] | None = None  # set by setmaxnreg
+        self.fenced: Clock = {}
+        self.observed: Clock = {}
+        self.unfenced_registers: set[int] | None = None  # written since a wgmma.fence, if any
+        self.events: dict[tuple[Instruction, int], Event] = {}
+
+    @property
+    def label(self) -> str:
+        several = self.machine.program.grid != (1, 1, 1)
+        return f"CTA {self.cta.number} warp {self.index}" if several else f"warp {self.index}"
+
+    def active(self) -> np.ndarray:
+        return LANES if self.mask is None else self.mask.nonzero()[0]
+
+    def first(self, value: Any) -> Any:
+        """A value as the first running lane has it."""
+        if type(value) is np.ndarray:
+            return value[0 if self.mask is None else self.mask.argmax()].item()
+        return value if type(value) in (int, bool) else value.item()
+
+    def each(self, *values: Any) -> Iterator[list[Any]]:
+        """For instructions that every running thread issues for itself: lane, then its values."""
+        for lane in self.active().tolist():
+            yield [lane, *(int(v[lane] if type(v) is np.ndarray else v) for v in values)]
+
+    def queue(self, key: Any) -> Queue:
+        if key not in self.queues:
+            self.queues[key] = Queue(self.machine.history)
+        return self.queues[key]
+
+    def event(self, op: Instruction, engine: str = "", actor: int = 0, time: int = 0) -> Event:
+        if not actor:
+            actor, time = self.actor, self.clock[self.actor]
+        event = self.events.get((op, actor))
+        if not event or event.time != time:
+            event = self.machine.history.add(Event(actor, time, self, op, engine))
+            self.events[op, actor] = event
+        return event
+
+    def release(self, into: Clock) -> None:
+        join(into, self.clock)
+        self.tick()
+
+    def tick(self) -> None:
+        self.clock[self.actor] += 1
+
+    def require(self, op: Instruction, what: str, members: Any = -1) -> None:
+        """A collective needs every lane of its member mask that has not exited."""
+        if self.mask is None:
+            return
+        absent = self.alive & ~self.mask & (self.first(members) >> LANES & 1 == 1)
+        if absent.any():
+            raise wording.at(
+                "divergent-collective",
+                self,
+                op,
+                f"Only {wording.plural('lane', self.active().tolist())} of the warp can reach "
+                f"{what}, which needs {wording.plural('lane', absent.nonzero()[0].tolist())} too.",
+                "Move it out of the `if`, or make the condition the same for the whole warp.",
+            )
+
+    def record(
+        self,
+        op: Instruction,
+        family: str,
+        buffer: str = "",
+        offsets: np.ndarray | None = None,
+        width: int = 0,
+        **detail: Any,
+    ) -> Usage:
+        machine = self.machine
+        key = (op.location, family, buffer, width)
+        usage = machine.usage.get(key)
+        if not usage:
+            usage = machine.usage[key] = Usage(family, op.location, buffer, width=width)
+        usage.count += 1
+        usage.warps.add(self.index)
+        if machine.tracing and len(machine.trace) < MAX_TRACE:
+            where = self.cta.number, self.index, family, op.location
+            machine.trace.append(Step(*where, buffer, offsets, width, detail))
+        return usage
+
+    def endless(self, loop: Loop) -> NoReturn:
+        headline = "Endless loop: nothing inside it changes what its condition tests."
+        raise wording.explained("limit", headline, [(self.label, loop.location, "")])
+
+    def out_of_steps(self, loop: Loop) -> None:
+        together = sum(warp.steps for warp in self.cta.cluster.warps)
+        if self.steps <= MAX_WARP_STEPS and together <= MAX_CLUSTER_STEPS:
+            self.step_limit = self.steps + MAX_WARP_STEPS // 16
+            return
+        raise wording.explained(
+            "limit",
+            f"This loop is still running after {together:,} steps of simulation.",
+            [(self.label, loop.location, "")],
+            "If it does end, simulate a smaller shape. Otherwise check what should stop it.",
+        )

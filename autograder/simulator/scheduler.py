@@ -1,0 +1,141 @@
+"""Runs a launch: one cluster at a time, and each of its warps until it blocks."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from autograder.compiler.program import Program
+from autograder.findings import KernelError, fault
+from autograder.simulator import costs, wording
+from autograder.simulator.arguments import Arguments, launch_of
+from autograder.simulator.instructions import barriers, handler_for, housekeeping, tensor_memory
+from autograder.simulator.machine import MAX_LAUNCH_STEPS, Cluster, Machine, Wait, Warp
+from autograder.simulator.results import Run
+from autograder.simulator.translate import Translation, straight_steps
+
+FRUITLESS_POLLS = 2000
+_BLAS = ThreadpoolController()
+
+
+def default_sms(arch: str) -> int:
+    return 148 if arch.startswith("sm_10") else 132
+
+
+def execute(
+    program: Program, arguments: Arguments, sms: int | None, clusters: Sequence[int] | None
+) -> Run:
+    if sms is not None and sms < 1:
+        raise fault("bad-arguments", f"`sms` must be at least 1, not {sms}.")
+    run = Run(launch=launch_of(program))
+    machine = Machine(program, arguments, sms or default_sms(program.arch), checks=True)
+    try:
+        chosen = range(program.clusters) if clusters is None else clusters
+        run_clusters(machine, Translation(program.body, handler_for), chosen)
+        run.findings = machine.suspicions
+    except KernelError as error:
+        # A read that came too early looks uninitialised until the late write shows the race.
+        causes = ("race", "deadlock", "barrier", "tmem", "divergent")
+        explains = error.finding.kind.startswith(causes)
+        run.findings = [error.finding] if explains else [*machine.suspicions, error.finding]
+    run.usage, run.trace = list(machine.usage.values()), machine.trace
+    run.counters = costs.totals(run.usage)
+    return run
+
+
+def run_clusters(machine: Machine, translation: Translation, indices: Sequence[int]) -> None:
+    program = machine.program
+    each = (straight_steps(program.body) + 100) * program.warps * program.cluster_size
+    # The matrices are small, so BLAS threads only get in each other's way.
+    with np.errstate(all="ignore"), _BLAS.limit(limits=1, user_api="blas"):
+        for done, index in enumerate(indices):
+            if not 0 <= index < program.clusters:
+                raise fault("bad-arguments", f"The grid has no cluster {index}.")
+            if index in machine.stolen:
+                continue
+            if machine.steps + each * (len(indices) - done) > MAX_LAUNCH_STEPS:
+                raise fault(
+                    "limit",
+                    f"The launch takes more than {MAX_LAUNCH_STEPS:,} steps of simulation. "
+                    "Simulate a smaller shape; `estimate` takes full-sized ones.",
+                )
+            cluster = Cluster(machine, index)
+            try:
+                _run_cluster(cluster, {warp: translation.run(warp) for warp in cluster.warps})
+            except ZeroDivisionError as error:
+                raise translation.division_by_zero(error) from None
+            machine.steps += each + sum(warp.steps for warp in cluster.warps)
+            machine.tracing = False
+            cluster.retire()
+
+
+def _run_cluster(cluster: Cluster, running: dict[Warp, Iterator[Any]]) -> None:
+    waits: dict[Warp, Wait] = {}
+    fruitless = 0
+    while running:
+        moved, progress = False, cluster.progress
+        for warp, steps in list(running.items()):
+            if warp in waits and not waits[warp].ready():
+                continue
+            wait = next(steps, None)
+            moved |= wait is None or not wait.polling
+            if wait:
+                waits[warp] = wait
+                continue
+            del running[warp]
+            waits.pop(warp, None)
+            warp.finished = True
+            barriers.account_for_exit(warp)
+        if moved or progress != cluster.progress:
+            fruitless = 0
+        elif not _land_copies(cluster):
+            fruitless += 1
+            if fruitless > FRUITLESS_POLLS or not any(wait.polling for wait in waits.values()):
+                raise _deadlock(cluster, waits)
+    _land_copies(cluster)
+    housekeeping.check_exit(cluster)
+    for cta in cluster.ctas:
+        tensor_memory.check_freed(cta)
+
+
+def _land_copies(cluster: Cluster) -> bool:
+    """Copies land as late as they can, so that a wrong byte count shows with all of them issued."""
+    copies, cluster.in_flight = cluster.in_flight, []
+    for land in copies:
+        land()
+    return bool(copies)
+
+
+def _deadlock(cluster: Cluster, waits: dict[Warp, Wait]) -> KernelError:
+    groups: dict[tuple[Any, ...], list[Warp]] = defaultdict(list)
+    # Warps at a CTA-wide barrier are mostly waiting for the ones that are really stuck.
+    for warp, wait in sorted(waits.items(), key=lambda item: item[1].on_cta_barrier):
+        groups[warp.cta, wait.op.location, wait.describe()].append(warp)
+    rows = [
+        (
+            f"CTA {cta.number} " * (len(cluster.ctas) > 1)
+            + wording.plural("warp", (warp.index for warp in warps)),
+            location,
+            state,
+        )
+        for (cta, location, state), warps in groups.items()
+    ]
+    if all(wait.on_cta_barrier for wait in waits.values()):
+        gone = [warp.index for warp in next(iter(waits)).cta.warps if warp.finished]
+        if gone:
+            return wording.explained(
+                "divergent-collective",
+                f"A barrier waits for {wording.plural('warp', gone)}, which never reach it.",
+                rows,
+                "Every warp that a barrier counts must run it: move it out of the `if` or the role, "
+                "or use a barrier for just these warps.",
+            )
+    advice = next((text for w in waits.values() if (text := w.advice())), "")
+    if any(w.on_cta_barrier for w in waits.values()) and not advice:
+        advice = (
+            "Check that each wait has its arrival, and that no CTA-wide barrier is inside a role."
+        )
+    count = f"{len(waits)} warps" if len(waits) > 1 else "1 warp"
+    return wording.explained("deadlock", f"Deadlock: {count} can never continue.", rows, advice)
