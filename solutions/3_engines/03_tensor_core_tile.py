@@ -36,7 +36,7 @@ from tvm.script import tirx as T
 from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import S, TCol, TileLayout, TLane, tid_in_wg
 
-from autograder import check, hint, solution, todo
+from autograder import check, todo
 
 # %% [markdown]
 # ## The instructions
@@ -222,9 +222,6 @@ check("engines.tmem", subtract_row_maximum)
 # same SM would then block in its own allocation until this one had finished.
 
 # %% [markdown]
-# Stuck? `hint("engines.tmem")` gives up to three hints, one at a time, and
-# `solution("engines.tmem")` shows the answer. Both work for every exercise.
-#
 # ## The MMA
 #
 # `tcgen05.mma` computes `D = A @ B.T`, or adds that product to `D`. It reads `A` (128 x 16) and

@@ -1,5 +1,5 @@
 """Module 3: mbarriers, TMA, tensor memory and clusters."""
 
-from autograder.exercises.engines import tensor_core
+from autograder.exercises.engines import clusters, mbarriers, tensor_core, tma
 
-EXERCISES = [*tensor_core.EXERCISES]
+EXERCISES = [*mbarriers.EXERCISES, *tma.EXERCISES, *tensor_core.EXERCISES, *clusters.EXERCISES]

@@ -2,7 +2,8 @@
 
 import torch
 
-from autograder.exercises.engines.evidence import bytes_moved, uses
+from autograder.exercises.engines.evidence import bytes_moved
+from autograder.exercises.memory.evidence import used
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.timing.results import Estimate
 
@@ -29,7 +30,7 @@ def _not_parked(estimate: Estimate, shape: Shape) -> str | None:
 
 def _too_many_columns(estimate: Estimate, shape: Shape) -> str | None:
     enough = min(size for size in (32, 64, 128, 256, 512) if size >= shape["n"])
-    taken = sum(usage.detail["columns"] for usage in uses(estimate, "tcgen05.alloc"))
+    taken = sum(usage.detail["columns"] for usage in used(estimate, "tcgen05.alloc"))
     if taken <= enough:
         return None
     return (
@@ -51,7 +52,7 @@ def _flops(shape: Shape) -> int:
 
 
 def _not_one_product(estimate: Estimate, shape: Shape) -> str | None:
-    done = sum(usage.flops for usage in uses(estimate, "tcgen05.mma"))
+    done = sum(usage.flops for usage in used(estimate, "tcgen05.mma"))
     if done == _flops(shape):
         return None
     return (
@@ -84,8 +85,8 @@ EXERCISES = [
         },
         result_points=2,
         techniques=[
-            Technique("The row waits in TMEM", 2, _not_parked),
-            Technique("No more columns than needed", 1, _too_many_columns),
+            Technique("the row waits in TMEM", 2, _not_parked),
+            Technique("no more columns than needed", 1, _too_many_columns),
         ],
     ),
     KernelExercise(
@@ -111,6 +112,6 @@ EXERCISES = [
         tolerance=lambda shape: Tolerance(absolute=1e-3, relative=1e-3),
         minimum_tensor_flops=_flops,
         result_points=7,
-        techniques=[Technique("One product on tcgen05", 3, _not_one_product)],
+        techniques=[Technique("one product on tcgen05", 3, _not_one_product)],
     ),
 ]

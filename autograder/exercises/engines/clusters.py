@@ -1,0 +1,100 @@
+"""The lesson "Clusters"."""
+
+from random import Random
+
+import torch
+
+from autograder.exercises.engines.evidence import bytes_moved
+from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.timing.results import Estimate
+
+_SIZES = (2, 4, 8)
+_PART = 128
+_TILE = (32, 64)
+
+
+def _parts(shape: Shape, generator: torch.Generator) -> Tensors:
+    x = torch.randn(shape["groups"], shape["size"], _PART, generator=generator)
+    return {"X": x, "Y": torch.empty(shape["groups"], _PART)}
+
+
+def _through_global_memory(estimate: Estimate, shape: Shape) -> str | None:
+    result = shape["groups"] * _PART * 4
+    fetched = bytes_moved(estimate, "ld.global", "tma.load")
+    stored = bytes_moved(estimate, "st.global", "tma.store", "atom.global")
+    if fetched + stored <= (shape["size"] + 1) * result:
+        return None
+    return (
+        f"The kernel moves {fetched + stored:,} bytes of global memory, and X and Y together are "
+        f"{(shape['size'] + 1) * result:,}. Send the rows straight to rank 0's shared memory."
+    )
+
+
+def _tiles(shape: Shape, generator: torch.Generator) -> Tensors:
+    x = torch.randn(shape["count"], *_TILE, generator=generator)
+    return {"X": x, "W": torch.randn(_TILE, generator=generator), "Y": torch.empty_like(x)}
+
+
+def _draw_tiles(random: Random) -> Shape:
+    size = random.choice(_SIZES)
+    return {"count": size * random.randint(1, 2), "size": size}
+
+
+def _not_multicast(estimate: Estimate, shape: Shape) -> str | None:
+    tile = _TILE[0] * _TILE[1] * 4
+    weights = bytes_moved(estimate, "ld.global", "tma.load") - shape["count"] * tile
+    times = weights / tile / (shape["count"] // shape["size"])
+    if times <= 1:
+        return None
+    return (
+        f"A cluster of {shape['size']} reads W {times:.3g} times. With `cta_mask`, each row is "
+        "read by one CTA and delivered to all."
+    )
+
+
+EXERCISES = [
+    KernelExercise(
+        id="engines.dsmem",
+        title="Distributed shared memory",
+        hints=(
+            "`swap` has every line that you need, but there each CTA both sends and receives. "
+            "Here rank 0 only receives, and the others only send.",
+            "Everybody fences and meets first. A sender copies `parts[rank, :]` to the same slice "
+            "of CTA 0. Rank 0 does not send to itself.",
+            "In rank 0, thread 0 calls `received.arrive(0, (size - 1) * 128 * 4)` and all threads "
+            "wait. In the others, thread 0 issues the copy with `remote_cta_id=0`.",
+        ),
+        domain="any number of groups; clusters of 2, 4 or 8",
+        cases=[{"groups": 1, "size": 4}, {"groups": 3, "size": 2}, {"groups": 2, "size": 8}],
+        draw=lambda random: {"groups": random.randint(1, 4), "size": random.choice(_SIZES)},
+        timed={"groups": 256, "size": 4},
+        arguments=_parts,
+        outputs=("Y",),
+        oracle=lambda given, shape, rows: {"Y": given["X"][rows].sum(1)},
+        tolerance=lambda shape: Tolerance(absolute=1e-5),
+        result_points=4,
+        techniques=[Technique("parts stay on the chip", 3, _through_global_memory)],
+    ),
+    KernelExercise(
+        id="engines.multicast",
+        title="Multicast",
+        hints=(
+            "Begin with an ordinary TMA load of all of `W`. Then narrow both slices to this "
+            "rank's rows, and add the mask.",
+            "The mask has one bit for each rank, including this one. The count of bytes is what "
+            "lands in this CTA, from all the ranks together.",
+            "Expect `32 * 64 * 4` bytes. With `first = rank * (32 // size)`, copy rows "
+            "`first : first + 32 // size` of `W` to the same rows of `Ws`, with "
+            "`cta_mask=(1 << size) - 1`.",
+        ),
+        domain="clusters of 2, 4 or 8; count is a multiple of the cluster's size",
+        cases=[{"count": 2, "size": 2}, {"count": 8, "size": 4}, {"count": 8, "size": 8}],
+        draw=_draw_tiles,
+        timed={"count": 1024, "size": 4},
+        arguments=_tiles,
+        outputs=("Y",),
+        oracle=lambda given, shape, rows: {"Y": given["X"][rows] * given["W"]},
+        result_points=3,
+        techniques=[Technique("W is read once for each cluster", 4, _not_multicast)],
+    ),
+]
