@@ -62,6 +62,8 @@ def _init(options: Namespace) -> None:
 
 
 def _lab(options: Namespace) -> None:
+    from jupyterlab.labapp import LabApp
+
     folder = (options.folder or _usual_folder()).resolve()
     settings = {"ServerApp.root_dir": str(folder), "ServerApp.ip": "127.0.0.1"}
     if can_hold_copy(folder):
@@ -77,8 +79,7 @@ def _lab(options: Namespace) -> None:
     flags += ["--no-browser"] if options.no_browser else []
     # nbgrader's JupyterLab pages look for their settings in the working folder.
     os.chdir(folder)
-    sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *flags, *options.passed_on])
+    LabApp.launch_instance([*flags, *options.passed_on])
 
 
 def _existing_copy(folder: Path | None) -> PersonalCopy:

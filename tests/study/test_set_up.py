@@ -42,7 +42,7 @@ def launch(tmp_path, monkeypatch):
     monkeypatch.setattr(updating, "course_folder", lambda: course)
     monkeypatch.setattr(commands, "CHECKOUT", tmp_path / "site-packages")
     monkeypatch.setattr(commands, "_memo", lambda: tmp_path / "memo")
-    monkeypatch.setattr(os, "execv", lambda _, arguments: started.extend(arguments))
+    monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", started.extend)
 
     def launch(*arguments):
         started.clear()
