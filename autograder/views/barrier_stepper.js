@@ -11,9 +11,10 @@ function row(cell, texts, className = "") {
 }
 
 function barrierTable(events, position) {
-  const states = new Map(events.filter((e) => e.state).map((e) => [e.barrier, null]));
-  for (const event of events.slice(0, position + 1)) {
-    if (event.state) states.set(event.barrier, event.state);
+  const hasState = (event) => "phase" in event.state;
+  const states = new Map(events.filter(hasState).map((event) => [event.barrier, null]));
+  for (const event of events.slice(0, position + 1).filter(hasState)) {
+    states.set(event.barrier, event.state);
   }
   const rows = [...states].map(([name, state]) => {
     if (!state) return row("td", [name, "not set up", "", "", ""], "muted");

@@ -1,7 +1,9 @@
 """Replay a run's barrier operations one at a time, with each mbarrier's state after them."""
 
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
 import anywidget
 import traitlets
@@ -18,7 +20,7 @@ _ACTIONS = {
     "mbarrier.init": "sets up",
     "mbarrier.arrive": "arrives on",
     "mbarrier.wait": "passes",
-    "tcgen05.commit": "commits its MMAs to",
+    "tcgen05.commit": "commits its MMAs, which finish and arrive on",
     "tma.load": "issues a TMA load",
     "tma.store": "issues a TMA store",
     "bulk.copy": "issues a bulk copy",
@@ -26,6 +28,16 @@ _ACTIONS = {
     "bar.sync": "reaches a thread barrier",
     "cluster.arrive": "reaches the cluster's barrier",
 }
+_MEETINGS = ("bar.sync", "cluster.arrive")
+
+
+@dataclass(frozen=True)
+class Event:
+    who: str
+    action: str
+    line: str
+    barrier: str
+    state: dict[str, int]  # of `barrier` afterwards; empty where the step does not change it
 
 
 class BarrierStepper(anywidget.AnyWidget):
@@ -52,18 +64,44 @@ def barrier_stepper(subject: Run | str) -> BarrierStepper | Picture:
     if not any(step.instruction.startswith("mbarrier") for step in steps):
         return notice("This run uses no mbarrier.")
 
-    in_cluster = len({step.cta for step in steps}) > 1
-    events = [_event(step, in_cluster) for step in steps[:MOST_EVENTS]]
+    events = list(islice(_events(steps), MOST_EVENTS + 1))
     ending = [finding.message for finding in run.findings] or ["The run ends with no findings."]
-    if len(steps) > MOST_EVENTS:
+    if len(events) > MOST_EVENTS:
         ending.insert(0, f"Only the first {MOST_EVENTS} steps are shown.")
-    return BarrierStepper(events=events, ending="\n\n".join(ending))
+    shown = [asdict(event) for event in events[:MOST_EVENTS]]
+    return BarrierStepper(events=shown, ending="\n\n".join(ending))
 
 
-def _event(step: Step, in_cluster: bool) -> dict[str, Any]:
+def _events(steps: list[Step]) -> Iterator[Event]:
+    in_cluster = len({step.cta for step in steps}) > 1
+    latest: dict[str, Event] = {}
+    for _, group in groupby(steps, lambda step: (step.instruction, step.location)):
+        events = [(step, _event(step, in_cluster)) for step in group]
+        if events[0][0].instruction in _MEETINGS and len(events) > 1:
+            yield replace(events[0][1], who=f"each of {len(events)} warps")
+            continue
+        for step, event in events:
+            if event.state:
+                # The trace holds what warps did. A landing shows only in the state found next.
+                before = latest.get(event.barrier)
+                if before and before.state["bytes_pending"] and _saw_new_phase(step, before):
+                    count = event.state["count"]
+                    fresh = dict(phase=before.state["phase"] + 1, pending=count, bytes_pending=0)
+                    action = f"delivers the last bytes due on {event.barrier}"
+                    yield Event("the copy engine", action, "", event.barrier, before.state | fresh)
+                latest[event.barrier] = event
+            yield event
+
+
+def _saw_new_phase(step: Step, before: Event) -> bool:
+    return step.detail["phase"] > before.state["phase"] and not before.state["pending"]
+
+
+def _event(step: Step, in_cluster: bool) -> Event:
     detail, action = step.detail, _ACTIONS[step.instruction]
-    owner = f"CTA {step.cta} " if in_cluster else ""
     barrier = f"{detail.get('barrier', step.buffer)}[{detail['slot']}]" if "slot" in detail else ""
+    if in_cluster and "owner" in detail:
+        barrier += f" of CTA {detail['owner']}"
     if step.instruction == "mbarrier.wait":
         verb = "is blocked at" if detail.get("blocked") else action
         action = f"{verb} {barrier}, parity {detail['parity']}"
@@ -71,11 +109,10 @@ def _event(step: Step, in_cluster: bool) -> dict[str, Any]:
         action += f" of {detail['bytes']:,} bytes" + (f", counted on {barrier}" if barrier else "")
     elif barrier:
         action += f" {barrier}"
-    has_state = all(key in detail for key in _STATE)
-    return {
-        "who": f"{owner}warp {step.warp}",
-        "action": action,
-        "line": f"line {step.location.line}: {step.location.text.strip()}" if step.location else "",
-        "barrier": owner + barrier if has_state else None,
-        "state": {key: int(detail[key]) for key in _STATE} if has_state else None,
-    }
+    return Event(
+        f"CTA {step.cta} warp {step.warp}" if in_cluster else f"warp {step.warp}",
+        action,
+        f"line {step.location.line}: {step.location.text.strip()}" if step.location else "",
+        barrier,
+        {key: int(detail[key]) for key in _STATE} if "phase" in detail else {},
+    )

@@ -76,7 +76,8 @@ swizzle_explorer("layout.padding")
 #
 # Padding costs an eighth more memory on a 128-byte row, and shared memory is what limits how much
 # data a kernel can keep in flight. Worse, the copy engine that you will meet in the next module
-# writes dense rows only.
+# writes dense rows only. And it sets a trap: `T.alloc_shared` sizes a buffer by its shape, not by
+# its layout, so in a kernel it is the shape that you must widen.
 #
 # Padding works by shifting each row by a different amount. A **swizzle** gets the same effect
 # inside the row, by putting each row's chunks in a different order. XOR is the usual tool. Here is
@@ -229,10 +230,11 @@ def swizzled_transpose(m, n):
         T.device_entry()
         tile_column, tile_row = T.cta_id([n // 64, m // 64])
         thread = T.thread_id([256])
-        x: T.let = thread % 16  # `T.let` lets the compiler prove that chunks are aligned
+        x: T.let = thread % 16
         y: T.let = thread // 16
-        top: T.let = tile_row * 64  # A[top, left] goes to B[left, top]
-        left: T.let = tile_column * 64
+        # `T.meta_var` pastes the expression in, so `Tx.copy` can see that chunks are aligned.
+        top = T.meta_var(tile_row * 64)  # A[top, left] goes to B[left, top]
+        left = T.meta_var(tile_column * 64)
         tile = T.alloc_shared((64, 64), "float32", layout=layout)
         chunk = T.alloc_local((4,), "float32")
         turned = T.alloc_local((4, 4), "float32")

@@ -178,7 +178,9 @@ held.view("float16").reshape(32, 4, 2)[5]
 # stores `acc` through your own `accumulator(16)`, so finish that exercise first.
 #
 # `ldmatrix` reads one chunk from each of eight rows, the very pattern of the last lesson. Make
-# `operand_layout` return a layout in which that has no conflicts.
+# `operand_layout` return a layout in which that has no conflicts. The buffers have no room for
+# padding. `mma_shared_layout("float16", mode, shape)` takes a mode such as
+# `SwizzleMode.SWIZZLE_32B_ATOM`, and there is one for each of the three widths.
 
 
 # %% answer="layout.ldmatrix"
@@ -235,7 +237,7 @@ check("layout.ldmatrix", warp_gemm)
 # %% [markdown] why="layout.ldmatrix"
 # Lanes 0 to 15 point down the first eight columns and lanes 16 to 31 down the next eight, which is
 # the order of `a0` to `a3`. The same addresses serve for `B`, where they put an MMA's two blocks in
-# registers 0 and 2, or 1 and 3. `T.meta_var` keeps a Python list out of the kernel; writing out
+# registers 0 and 2, or 1 and 3. `T.meta_var` lets `d` be a Python list; writing out
 # both calls does just as well. The swizzle leaves each 16-byte row whole, so `ldmatrix` never
 # notices it.
 

@@ -70,7 +70,7 @@ def pass_a_note(X: T.Buffer((1,), "float32"), Y: T.Buffer((32,), "float32")):
 
 # %% [markdown]
 # The stepper replays a run, one barrier operation at a time. It shows one order that the warps
-# could take; a card may take another.
+# could take; a card may take another. A wait appears at the moment when it passes.
 
 # %% tags=["explore"]
 barrier_stepper(simulate(pass_a_note, np.ones(1, "float32"), np.zeros(32, "float32")))
@@ -82,8 +82,8 @@ barrier_stepper(simulate(pass_a_note, np.ones(1, "float32"), np.zeros(32, "float
 # last warp adds the rows up. Set up `loaded`, and add the arrival and the wait. Use no further
 # `cta_sync()`: a producer should be free to go as soon as it has delivered.
 #
-# **Predict** what happens if the count is too high, and if it is too low. Try both afterwards. One
-# of the two would usually go unnoticed on a card.
+# **Predict** what happens if the count is too high, and if it is too low. Try both afterwards. Only
+# one of the two is sure to show itself on a card.
 
 
 # %% answer="engines.handoff"

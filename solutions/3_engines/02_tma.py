@@ -54,9 +54,7 @@ fence_for_engines = T.ptx["fence.proxy.async.shared::cta"]
 
 
 @T.inline
-def prepare(barrier):
-    """Set up a barrier for one arrival. `T.inline` pastes these lines into the calling kernel."""
-    barrier.init(1)
+def publish_barriers():
     fence_for_engines()
     T.cuda.cta_sync()
 
@@ -70,7 +68,8 @@ def one_box(X: T.Buffer((64, 64), "float32"), Y: T.Buffer((16, 32), "float32")):
     loaded = TMABar(pool, 1)
     tile = pool.alloc((16, 32), "float32", align=128)  # TMA needs this alignment
     pool.commit()
-    prepare(loaded)
+    loaded.init(1)
+    publish_barriers()
 
     if thread == 0:
         loaded.arrive(0, 16 * 32 * 4)
@@ -113,7 +112,8 @@ def add_tiles(m, n, height):
         As = pool.alloc((height, 64), "float32", align=128)
         Bs = pool.alloc((height, 64), "float16", align=128)
         pool.commit()
-        prepare(loaded)
+        loaded.init(1)
+        publish_barriers()
 
         ### BEGIN SOLUTION
         if thread == 0:
@@ -261,7 +261,8 @@ def sum_runs(batch, rows, columns):
         loaded = TMABar(pool, 1)
         box = pool.alloc((2, 32, 64), "float16", align=1024, layout=layout)
         pool.commit()
-        prepare(loaded)
+        loaded.init(1)
+        publish_barriers()
 
         ### BEGIN SOLUTION
         if thread == 0:

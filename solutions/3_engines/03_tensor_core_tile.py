@@ -61,8 +61,6 @@ fence_for_engines = T.ptx["fence.proxy.async.shared::cta"]
 # One whole warp allocates. The instruction writes the address of the columns to a word of shared
 # memory, where the other warps find it after a barrier. Unlike shared memory, TMEM is not handed
 # back for you: the kernel must free it, once every warp has finished with it.
-#
-# `@T.inline` makes a function that is pasted into the kernel wherever it is called.
 
 
 # %%
@@ -217,9 +215,9 @@ check("engines.tmem", subtract_row_maximum)
 
 # %% [markdown] why="engines.tmem"
 # Each thread reads back only the lane that it wrote, so the passes need no barrier between them,
-# only the waits. The wait after the load matters most: until it returns, `values` still holds the
-# chunk before. Taking all 512 columns would also give the right numbers, but a second CTA on the
-# same SM would then block in its own allocation until this one had finished.
+# only the waits: a load may overtake a store that has not been waited for. Taking all 512 columns
+# would also give the right numbers, but a second CTA on the same SM would then block in its own
+# allocation until this one had finished.
 
 # %% [markdown]
 # ## The MMA

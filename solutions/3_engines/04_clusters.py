@@ -51,8 +51,7 @@ fence_barrier_init = T.ptx["fence.mbarrier_init.release.cluster"]
 
 
 @T.inline
-def prepare_in_cluster(barrier):
-    barrier.init(1)
+def publish_to_cluster():
     fence_barrier_init()
     fence_for_engines()
     T.cuda.cluster_sync()
@@ -69,7 +68,8 @@ def swap(X: T.Buffer((2, 32), "float32"), Y: T.Buffer((2, 32), "float32")):
     mine = pool.alloc((32,), "float32", align=16)
     theirs = pool.alloc((32,), "float32", align=16)
     pool.commit()
-    prepare_in_cluster(received)
+    received.init(1)
+    publish_to_cluster()
 
     mine[thread] = X[cta, thread]
     fence_for_engines()
@@ -116,7 +116,8 @@ def cluster_sum(groups, size):
         received = TMABar(pool, 1)
         parts = pool.alloc((size, 128), "float32", align=16)
         pool.commit()
-        prepare_in_cluster(received)
+        received.init(1)
+        publish_to_cluster()
         parts[rank, thread] = X[cta // size, rank, thread]
 
         ### BEGIN SOLUTION
@@ -192,7 +193,8 @@ def weigh_tiles(count, size):
         loaded = TMABar(pool, 1)
         Ws = pool.alloc((32, 64), "float32", align=128)
         pool.commit()
-        prepare_in_cluster(loaded)
+        loaded.init(1)
+        publish_to_cluster()
 
         ### BEGIN SOLUTION
         if thread == 0:

@@ -10,7 +10,6 @@ STORE_FENCE = "            fence_for_engines()\n            T.cuda.cta_sync()\n"
 DRAIN = "                wait_for_store_reads(0)\n"
 BOX_LAYOUT = 'mma_shared_layout("float16", SwizzleMode.SWIZZLE_128B_ATOM, (2, 32, 64))'
 COLUMNS = "max(32, 1 << (n - 1).bit_length())"
-TMEM_LOAD = "parked[:, 16 * j : 16 * j + 16])\n            wait_for_tmem_loads()\n"
 ISSUER = "        if warp == 0:\n            if T.cuda.elect_sync():\n                Tx"
 SLICE = "first : first + 32 // size"
 WHOLE_W = [(f"Ws[{SLICE}, :]", "Ws[:, :]"), (f" W[{SLICE}, :]", " W[:, :]")]
@@ -113,11 +112,11 @@ VARIANTS = [
     ),
     Variant(
         "engines.tma_load",
-        "an elected lane of another warp",
+        "a thread of another warp",
         [
             (
                 f"if thread == 0:\n            {BOTH_TILES}",
-                f"if thread // 32 == 2 and T.cuda.elect_sync():\n            {BOTH_TILES}",
+                f"if thread == 77:\n            {BOTH_TILES}",
             )
         ],
         full_marks=True,
@@ -168,12 +167,12 @@ VARIANTS = [
         [(BOX_LAYOUT, "ComposeLayout(3, 3, 3, TileLayout(S[(2, 32, 64)]))")],
         full_marks=True,
     ),
-    Variant("engines.tmem", "exactly n columns", [(COLUMNS, "n")], says="power of two"),
+    Variant("engines.tmem", "exactly n columns", [(COLUMNS, "n")], says="256 or 512 columns"),
     Variant("engines.tmem", "all of TMEM", [(COLUMNS, "512")], says="128 are enough"),
     Variant(
         "engines.tmem",
-        "no wait for the load",
-        [(TMEM_LOAD, "parked[:, 16 * j : 16 * j + 16])\n")],
+        "no wait for the store",
+        [("chunk[:, :])\n            wait_for_tmem_stores()\n", "chunk[:, :])\n")],
         says="wait",
     ),
     Variant(

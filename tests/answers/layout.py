@@ -159,7 +159,7 @@ VARIANTS = [
     Variant(
         "layout.transpose",
         "padding",
-        [(TRANSPOSE, "TileLayout(S[(64, 64) : (68, 1)])")],
+        [(TRANSPOSE, "TileLayout(S[(64, 68)])"), ("shared((64, 64)", "shared((64, 68)")],
         says="in place of padding",
     ),
     Variant(
@@ -236,9 +236,9 @@ VARIANTS = [
     ),
     Variant(
         "layout.ldmatrix",
-        "padding, and B's blocks in another order",
+        "one wide swizzle, and B's blocks in another order",
         [
-            (OPERANDS, "TileLayout(S[(rows, k) : (k + 8, 1)])"),
+            (OPERANDS, "ComposeLayout(3, 3, k.bit_length() - 4, TileLayout(S[(rows, k)]))"),
             ("[row, column]", "[lane // 16 * 8 + lane % 8, 16 * step + lane // 8 % 2 * 8]"),
             ("b[half], b[half + 2]", "b[2 * half], b[2 * half + 1]"),
         ],
