@@ -58,7 +58,7 @@ def ladder(top: str = RUNGS[-1].id) -> Picture:
     rungs = []
     for number, exercise in enumerate(shown, 1):
         latest, reference = _latest(exercise.id), _reference(exercise)
-        times = filter(None, (saved.get(exercise.id), latest and latest.seconds))
+        times = filter(None, (saved.get(exercise.id), latest.seconds if latest else None))
         rungs.append(
             Rung(
                 f"{number}. {exercise.title}",

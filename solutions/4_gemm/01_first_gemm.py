@@ -244,15 +244,14 @@ ladder("gemm.grid")
 
 # %% [markdown] question="gemm.first_gemm" points=2
 # **Question.** A colleague's K loop calls `cta.consumed.wait(0, 0)` for every block. It is right at
-# K = 64. Say what the wait does for block 1 and for block 2 on a real card, and what can go wrong
-# in each case.
+# K = 64. On a real card, block 1's wait can go wrong in two ways, depending on whether the thread
+# or the tensor core gets there first. Describe both.
 #
 # ### BEGIN RUBRIC
-# - 1 point: for block 1 the wait can return at once, because phase 0 is already complete. The next
+# - 1 point: if the thread is first, the wait returns at once, because phase 0 is complete. The next
 #   copy (or the epilogue) then runs while the MMA is still at work, so the sums can be wrong.
-# - 1 point: the outcome depends on timing. Once block 1's MMA has completed phase 1, a wait on
-#   parity 0 blocks until block 2's has finished. So a thread that comes late to block 1's wait can
-#   hang, and block 2's wait may be right by luck or may also pass early.
+# - 1 point: if the tensor core is first, phase 1 is complete too, and parity 0 now means phase 2.
+#   That needs block 2's MMA, which is not issued until this thread goes on, so the kernel hangs.
 # ### END RUBRIC
 
 # %% [markdown]

@@ -23,7 +23,7 @@ VARIANTS = [
     fails(
         "ring",
         "flips the other cursor",
-        "cta.A",
+        "uninitialised",
         (FEED, FEED.replace("=1", "=0")),
         ("ring = PipelineState(3, phase=0)", "ring = PipelineState(3, phase=1)"),
     ),

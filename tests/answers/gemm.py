@@ -45,7 +45,7 @@ VARIANTS = [
     wrong(
         "grid",
         "axes swapped",
-        "outside",
+        "out of bounds",
         ("m, n = T.cta_id([M // 128, N // 128])", "n, m = T.cta_id([M // 128, N // 128])"),
     ),
     right(
@@ -76,7 +76,7 @@ VARIANTS = [
     ),
     wrong(
         "pipeline",
-        "one block ahead of nothing",
+        "never runs ahead",
         "take turns",
         ("min(cta.stages, cta.blocks)", "1"),
         ("if k + cta.stages < cta.blocks", "if k + 1 < cta.blocks"),
@@ -98,7 +98,7 @@ VARIANTS = [
     wrong(
         "persistent",
         "cursors restart",
-        "loaded",
+        "right phase",
         (
             "            m, n = tile_at(",
             "            feed.init(0)\n            ring.init(0)\n            m, n = tile_at(",
@@ -165,7 +165,7 @@ VARIANTS = [
     wrong(
         "pair",
         "frees the leader's stage alone",
-        "deadlock",
+        "`loaded`",
         (
             "            cta.consumed.arrive(ring.stage, cta_group=2, cta_mask=0b11)",
             "            cta.consumed.arrive(ring.stage, cta_group=2)",
@@ -213,7 +213,7 @@ VARIANTS = [
     wrong(
         "overlap",
         "always reads slot 0",
-        "sums",
+        "columns that the MMAs wrote",
         ("full.stage * 256 + piece * 64", "piece * 64"),
     ),
     right(

@@ -18,7 +18,7 @@ def diagnose(tensors: Tensors, shape: Shape) -> str | None:
     if not wrong:
         return None
     if wrong == places[1:] and all(_tile(D, place).isnan().all() for place in wrong):
-        return "Only the first tile was written. Every tile of `D` needs a CTA to compute it."
+        return "Only the first tile was written. Every tile needs a CTA, or a turn in a loop."
     written = [place for place in wrong if _tile(D, place).isfinite().all()]
     if not written:
         return None
@@ -28,8 +28,8 @@ def diagnose(tensors: Tensors, shape: Shape) -> str | None:
         if alike(got, _tile(expected, other)):
             return (
                 f"In tiles of 128 x 128, tile {place} holds the values that belong in tile "
-                f"{other}. The loads and the store disagree about which rows of `A` and `B` "
-                "this CTA has."
+                f"{other}. Check that the loads and the store use the same tile, and that the "
+                "epilogue reads the columns that the MMAs wrote."
             )
     counts = _block_counts(got, A.split(TILE)[m], B.split(TILE)[n])
     cause = counts and _describe(counts)
@@ -74,8 +74,8 @@ def _describe(counts: list[int]) -> str | None:
     if not events:
         return None
     return (
-        f"{' and '.join(events)}, of blocks 0 to {blocks - 1}. Check the loop's bounds, which "
-        "block each load fetches, and for which blocks `accum` is false."
+        f"{' and '.join(events)} (the blocks are 0 to {blocks - 1}). Check the loop's bounds, "
+        "which block each load fetches, and for which blocks `accum` is false."
     )
 
 

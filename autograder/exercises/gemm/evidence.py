@@ -203,7 +203,7 @@ def _tiles_loaded(modelled: Estimate) -> list[tuple[int, ...]]:
     """The first CTA's tiles in order, from the rows at which its loads of each operand start."""
     rows = defaultdict(list)
     for step in _steps(modelled, "tma.load"):
-        k, row, *_ = (*step.detail["coordinates"], 0)
+        k, row = [*step.detail["coordinates"], 0][:2]
         if k == 0:
             rows[step.buffer].append(row // 128)
     return list(zip(*(rows[name] for name in sorted(rows)), strict=False))

@@ -51,7 +51,7 @@ def flops(shape: Shape) -> int:
 
 
 def product_exercise(**particulars: Any) -> KernelExercise:
-    shared = {
+    shared: dict[str, Any] = {
         "arguments": arguments,
         "outputs": ("D",),
         "oracle": oracle,
