@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import numpy as np
 import traitlets
 
 from autograder.grading import Report, last_report
+from autograder.simulator.costs import wavefronts
 from autograder.simulator.results import Run, Step
 from autograder.timing.results import Estimate
 from autograder.views.theme import STYLE, Picture, notice
@@ -69,10 +71,12 @@ def sector_cells(offsets: Sequence[int], width: int) -> Cells:
     return cells
 
 
-def bank_cells(offsets: Sequence[int], width: int) -> Cells:
+def bank_cells(offsets: Sequence[int], width: int, paired: bool) -> Cells:
     """Rows are wavefronts. Wide accesses go in turns, each of as many lanes as fill the banks."""
     cells: Cells = defaultdict(list)
     together, done = ROW // max(width, WORD), 0
+    if _fewest(offsets, width, paired) < _fewest(offsets, width, paired=False):
+        together *= 2
     for first in range(0, len(offsets), together):
         queues: dict[int, list[int]] = defaultdict(list)
         for lane in range(first, min(first + together, len(offsets))):
@@ -83,6 +87,10 @@ def bank_cells(offsets: Sequence[int], width: int) -> Cells:
                 cells[done + queue.index(word), word % BANKS].append(lane)
         done += max(map(len, queues.values()), default=0)
     return cells
+
+
+def _fewest(offsets: Sequence[int], width: int, paired: bool) -> int:
+    return wavefronts(np.array(offsets), width, paired)[1]
 
 
 def _offsets(step: Step) -> list[int]:
@@ -111,8 +119,9 @@ def _access(steps: list[Step]) -> dict[str, Any]:
 def _drawn(step: Step) -> dict[str, Any]:
     offsets = _offsets(step)
     if step.instruction in SHARED:
-        cells = bank_cells(offsets, step.width)
-        summary = _bank_summary(cells, offsets, step.width)
+        paired = step.instruction == "ld.shared"
+        cells = bank_cells(offsets, step.width, paired)
+        summary = _bank_summary(cells, offsets, step.width, _fewest(offsets, step.width, paired))
     else:
         cells = sector_cells(offsets, step.width)
         summary = _sector_summary(cells, offsets, step.width)
@@ -134,18 +143,16 @@ def _sector_summary(cells: Cells, offsets: list[int], width: int) -> str:
     )
 
 
-def _bank_summary(cells: Cells, offsets: list[int], width: int) -> str:
-    wavefronts = 1 + max(row for row, _ in cells)
-    packed = [lane * width if offset >= 0 else -1 for lane, offset in enumerate(offsets)]
-    fewest = 1 + max(row for row, _ in bank_cells(packed, width))
+def _bank_summary(cells: Cells, offsets: list[int], width: int, fewest: int) -> str:
+    taken = 1 + max(row for row, _ in cells)
     active = [offset for offset in offsets if offset >= 0]
-    if wavefronts > fewest:
+    if taken > fewest:
         verdict = f"a bank conflict, where {fewest} would do"
     elif len(set(active)) < len(active):
         verdict = "a broadcast, with no conflict"
     else:
         verdict = "no conflict"
-    return f"{_counted(wavefronts, 'wavefront')} at {width} bytes per lane: {verdict}."
+    return f"{_counted(taken, 'wavefront')} at {width} bytes per lane: {verdict}."
 
 
 def _counted(count: int, noun: str) -> str:
