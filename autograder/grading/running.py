@@ -32,9 +32,10 @@ def lowered(payload: str, arch: str) -> Program:
     try:
         return lower(kernel, arch)
     except KernelError as error:
-        if error.finding.kind == "unsupported":
-            generate(kernel, arch)  # if TVM refuses the kernel too, its reason is the real one
-        raise
+        finding = error.finding
+    if finding.kind == "unsupported":
+        generate(kernel, arch)  # if TVM refuses the kernel too, its reason is the real one
+    raise KernelError(finding)
 
 
 def run_kernel(exercise: KernelExercise, case: Case, payload: str) -> Outcome:

@@ -17,12 +17,24 @@ def store(B):
     B[1] = 1.0
 """
 TMEM = """slot = T.alloc_shared((1,), "uint32")
+allocate = T.meta_var(T.ptx["tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32"])
+if thread < 32:
+    allocate(slot.ptr_to([0]), T.uint32(256))
+    T.ptx["tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned"]()
+T.cuda.cta_sync()
 base: T.let = slot[0]
 lanes = T.meta_var(TileLayout(S[(128, 256) : (1 @ TLane, 1 @ TCol)]))
 tile = T.decl_buffer((128, 256), "float32", scope="tmem", allocated_addr={address}, layout=lanes)
 row = T.alloc_local(({n},), "float32")
 threads = T.meta_var(TileLayout(S[(128, {n}) : (1 @ tid_in_wg, 1)]))
-Tx.wg.copy_async(row.view(128, {n}, layout=threads), tile[:, 0:{n}])"""
+for j in T.unroll({n}):
+    row[j] = A[i]
+Tx.wg.copy_async(tile[:, 0:{n}], row.view(128, {n}, layout=threads))
+T.ptx["tcgen05.wait::st.sync.aligned"]()
+T.cuda.cta_sync()
+if thread < 32:
+    T.ptx["tcgen05.dealloc.cta_group::1.sync.aligned.b32"](base, T.uint32(256))
+B[i] = 2 * A[i]"""
 ONE_STAGE = """swizzle = T.meta_var(SwizzleMode.SWIZZLE_128B_ATOM)
 layout = T.meta_var(mma_shared_layout("float32", swizzle, (1, 8, 32)))
 ring = T.alloc_shared((1, 8, 32), "float32", layout=layout)

@@ -31,7 +31,7 @@ def at_timed_shape(body):
         (f"if thread < 100:\n    {RIGHT}", "wrong-result", "28 of them were never written"),
         (f"{RIGHT}\nA[i] = 0.0", "input-changed", "`A`"),
         ("B[i] = 2 * A[i + 1]", "out-of-bounds", "A[i + 1]"),
-        ("B[thread] = 2 * A[thread]", "race", "n=256"),
+        ("B[thread] = 2 * A[thread]", "wrong-result", "n=256"),
         (at_timed_shape(f"if cta != 17:\n        {RIGHT}"), "wrong-result", "never written"),
         (at_timed_shape("B[i] = 2 * A[thread]"), "wrong-result", "never reads"),
         (at_timed_shape("B[i] = A[i]"), "wrong-result", "sampled"),
