@@ -80,8 +80,8 @@ class Machine:
         self.steps = 0
         instructions = [s for s in walk(program.body) if isinstance(s, Instruction)]
         self.narrowest = _narrowest_accesses(instructions)
-        written = self._written(instructions)
-        self.memories = {b: GlobalMemory(self, b, b in written) for b in arguments.buffers()}
+        self.written = self._written(instructions)
+        self.memories = {b: GlobalMemory(self, b, b in self.written) for b in arguments.buffers()}
 
     def _written(self, instructions: list[Instruction]) -> set[Buffer]:
         written: set[Buffer] = set()

@@ -1,0 +1,254 @@
+"""The events of loads, stores and copies."""
+
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.arithmetic import BITS, FLOATS, numpy_type
+from autograder.compiler.program import ARGUMENT_SHIFT, RANK_SHIFT, Instruction
+from autograder.simulator import costs, wording
+from autograder.simulator.arguments import Buffer
+from autograder.simulator.instructions import bulk_copies
+from autograder.simulator.instructions.loads import cache_operator
+from autograder.simulator.machine import LANES
+from autograder.timing.footprints import cover, patterns_of
+from autograder.timing.script import LINE_BYTES, Event
+from autograder.timing.slicing import is_global_load
+from autograder.timing.survey import Surveyor
+
+
+def _width(op: Instruction, cp_size: int) -> int:
+    if cp_size or op.name.endswith("matrix"):
+        return cp_size or 16
+    values = op.operands.get("value", op.outs)
+    return BITS[op.types.get("value") or op.types["d"]] // 8 * len(bulk_copies.listed(values))
+
+
+def _parts(op: Instruction, terms: list[Any]) -> tuple[Any, np.ndarray]:
+    """An address as the sum of what depends on the cluster alone, and the rest."""
+    cta, lane = op.modifiers["constant"], 0 * LANES
+    for term, factor in zip(terms, op.modifiers["factors"], strict=True):
+        if type(term) is np.ndarray and term.shape[-1] == 32:
+            lane = lane + term * factor
+        else:
+            cta = cta + term * factor
+    return cta, lane
+
+
+def thread_access(
+    warp: Surveyor, op: Instruction, terms: list[Any], cp_size: int = 0, **operands: Any
+) -> Any:
+    width, mask = _width(op, cp_size), warp.mask
+    if op.name.endswith("matrix"):
+        mask = LANES < 8 * (len(op.outs) or len(bulk_copies.listed(op.operands["r"])))
+    elif "src_size" in operands or "ignore_src" in operands:
+        reads = np.logical_not(operands.get("ignore_src", False)) & (
+            operands.get("src_size", 1) > 0
+        )
+        mask = (True if mask is None else mask) & reads & (LANES >= 0)
+        if not mask.any():
+            return ()
+    cta, lane = _parts(op, terms)
+    bases, chosen, patterns = patterns_of(cta, lane, mask)
+    running = np.ones(len(bases), bool) if len(bases) == 1 or warp.running is None else warp.running
+    weights = np.bincount(chosen[running], minlength=len(patterns))
+    weights = weights * (warp.count if len(bases) == 1 else 1)
+    sample = int(bases[running.argmax()] + patterns[chosen[running.argmax()]].max())
+    slot = op.target if isinstance(op.target, int) else None
+    if slot is None:
+        slot = (sample + (1 << ARGUMENT_SHIFT - 1) >> ARGUMENT_SHIFT) - 1
+    writes = op.name.startswith(("st", "atom", "red"))
+    family = "cp.async" if cp_size else op.name
+    if not cp_size and not op.name.endswith("matrix"):
+        verb = "atom" if op.name.startswith(("atom", "red")) else op.name[:2]
+        family = f"{verb}.{'shared' if slot < 0 else 'global'}"
+    start = sample >> RANK_SHIFT << RANK_SHIFT if slot < 0 else slot + 1 << ARGUMENT_SHIFT
+    bases = bases - start
+
+    def offsets() -> np.ndarray:
+        return np.where(patterns[chosen[0]] < 0, -1, patterns[chosen[0]] + bases[0])
+
+    if slot < 0:
+        region = op.target or warp.survey.program.region_at(sample - start)
+        usage = warp.record(op, family, getattr(region, "name", ""), offsets, width)
+        passes = np.array([_wavefronts(warp, op, p, width) for p in patterns])
+        usage.wavefronts += int(weights @ passes[:, 0])
+        usage.ideal_wavefronts += int(weights @ passes[:, 1])
+        each = passes[0, 0] if len(passes) == 1 else passes[chosen, 0]
+        warp.emit(op, Event.SHARED, each, start >> RANK_SHIFT != warp.rank)
+    else:
+        buffer = _buffer(warp, op, slot)
+        usage = warp.record(op, family, buffer.name, offsets, width)
+        footprints, mine = warp.survey.footprints, (bases[running], chosen[running], patterns)
+        if _in_bounds(warp, op, buffer, *mine, width):
+            cover(footprints.seen(buffer, writes, width), *mine, width.bit_length() - 1)
+        number, sectors = footprints.register(patterns)
+        usage.sectors += int(weights @ sectors)
+        lines = bases // LINE_BYTES + footprints.first_line[buffer]
+        operands_ = lines if len(lines) > 1 else lines[0], number + (len(patterns) > 1 and chosen)
+        kind = Event.GLOBAL_LOAD if op.outs else Event.GLOBAL_STORE
+        cached = cache_operator(op).get("cache", "ca") in ("ca", "cs", "lu") and not writes
+        warp.emit(op, Event.COPY_ASYNC if cp_size else kind, *operands_, cached)
+    usage.bytes += int(weights @ (patterns >= 0).sum(axis=1)) * width
+    usage.detail |= cache_operator(op)
+    if op in warp.survey.sliced.used and is_global_load(op):
+        return _gathered(op, buffer, cta + lane - start, width)
+    return replayed(warp, op)
+
+
+def _buffer(warp: Surveyor, op: Instruction, slot: int) -> Buffer:
+    slots = warp.survey.arguments.slots
+    buffer = slots[slot] if 0 <= slot < len(slots) else None
+    if not isinstance(buffer, Buffer):
+        raise wording.at("out-of-bounds", warp, op, "This address is in no argument.")
+    return buffer
+
+
+def _in_bounds(
+    warp: Surveyor,
+    op: Instruction,
+    buffer: Buffer,
+    bases: np.ndarray,
+    chosen: np.ndarray,
+    patterns: np.ndarray,
+    width: int,
+) -> bool:
+    used = patterns >= 0
+    low = (bases + np.where(used, patterns, 1 << 60).min(axis=1)[chosen]).min()
+    high = (bases + np.where(used, patterns, -(1 << 60)).max(axis=1)[chosen]).max() + width
+    inside = low >= 0 and high <= buffer.data.size
+    if not inside and warp.survey.sliced.exact and "src_size" not in op.operands:
+        element = (low if low < 0 else high - 1) // buffer.itemsize
+        headline = f"Out of bounds: an access to `{buffer.name}` reaches element {element:,} of "
+        raise wording.at(
+            "out-of-bounds", warp, op, f"{headline}{buffer.data.size // buffer.itemsize:,}."
+        )
+    if inside and warp.survey.sliced.exact and (used & (patterns % width > 0))[chosen[:64]].any():
+        headline = f"Misaligned: an access to `{buffer.name}` is not on a {width}-byte boundary."
+        raise wording.at("misaligned", warp, op, headline)
+    return inside
+
+
+def _wavefronts(
+    warp: Surveyor, op: Instruction, pattern: np.ndarray, width: int
+) -> tuple[int, int]:
+    key, plans = (pattern.tobytes(), width, op.name), warp.survey.plans
+    if key not in plans:
+        passes, ideal = costs.wavefronts(
+            pattern, width, op.name.startswith("ld_") or op.name == "ld"
+        )
+        if op.name.startswith(("atom", "red")):
+            passes *= 2 * int(
+                np.unique(pattern[pattern >= 0], return_counts=True)[1].max(initial=1)
+            )
+        plans[key] = passes, ideal
+    return plans[key]
+
+
+def _gathered(op: Instruction, buffer: Buffer, offsets: np.ndarray, width: int) -> list[Any]:
+    dtype = op.types["d"]
+    rows = buffer.data[: buffer.data.size // width * width].view(numpy_type(dtype))
+    values = rows.reshape(-1, len(op.outs)).take(offsets // width, axis=0, mode="clip")
+    values = values if dtype in FLOATS or dtype == "bool" else values.astype(np.int64)
+    return list(np.moveaxis(values, -1, 0))
+
+
+def replayed(warp: Surveyor, op: Instruction) -> Any:
+    """An instruction's results in the sample run, over again if they run out; else zeros."""
+    results = warp.survey.replay.get((op.modifiers["original"], warp.rank, warp.index))
+    if results:
+        turn = warp.replays[op] = warp.replays.get(op, -1) + 1
+        return results[turn % len(results)]
+    dtype = op.types.get("d") or op.types.get("r")
+    return [FLOATS[dtype](0) if dtype in FLOATS else 0] * len(op.outs)
+
+
+def _receivers(warp: Surveyor, op: Instruction, cta_mask: Any) -> int:
+    return 0 if cta_mask is None else warp.uniform(op, bulk_copies.listed(cta_mask)[0])
+
+
+def _issuers(warp: Surveyor, op: Instruction, *values: Any) -> list[list[Any]]:
+    """The operands of each thread that issues a copy."""
+    if type(warp.lanes) is int and warp.lanes == 1:
+        return [[warp.first(value) for value in values]]
+    lanes = (
+        LANES
+        if warp.mask is None
+        else (warp.mask & (LANES >= 0)).reshape(-1, 32).any(0).nonzero()[0]
+    )
+
+    def in_lane(value: Any, lane: int) -> Any:
+        varies = type(value) is np.ndarray and value.shape[-1] == 32
+        return warp.first(value[..., lane, None] if varies else value)
+
+    return [[in_lane(value, lane) for value in values] for lane in lanes]
+
+
+def box_copy(
+    warp: Surveyor,
+    op: Instruction,
+    tmap: Any,
+    coords: Any,
+    dst_mem: Any = None,
+    src_mem: Any = None,
+    mbar: Any = 0,
+    cta_mask: Any = None,
+) -> None:
+    writes, survey = dst_mem is None, warp.survey
+    receivers, paired = (
+        _receivers(warp, op, cta_mask),
+        op.modifiers.get("cta_group") == "cta_group::2",
+    )
+    bound = bulk_copies.tensor_map(
+        warp, op, warp.uniform(op, tmap), len(bulk_copies.listed(coords))
+    )
+    extents = (bound.box[0] * bound.itemsize, *bound.box[1:])
+    box = survey.footprints.box(extents, bound.strides, receivers, paired)
+    tile = src_mem if writes else dst_mem
+    for shared, signal, *at in _issuers(warp, op, tile, mbar, *bulk_copies.listed(coords)):
+        corners = np.empty((survey.batch, len(at)), np.int64)
+        for axis, coordinate in enumerate(at):
+            corners[:, axis] = coordinate
+        survey.footprints.add_corners(
+            bound, writes, corners if warp.running is None else corners[warp.running]
+        )
+        address = corners @ bound.strides + (
+            bound.offset + survey.footprints.first_line[bound.buffer] * LINE_BYTES
+        )
+        detail = {"coordinates": at, "bytes": bound.box_bytes, "shared": shared % (1 << RANK_SHIFT)}
+        if not writes:
+            detail["barrier"], detail["slot"] = warp.barrier(np.reshape(signal, -1)[0])[1:]
+        usage = warp.record(op, "tma.store" if writes else "tma.load", bound.buffer.name, **detail)
+        usage.bytes += bound.box_bytes * warp.count
+        usage.detail = usage.detail or bulk_copies.describe(bound, op, receivers.bit_count())
+        warp.emit(op, Event.BOX_STORE if writes else Event.BOX_LOAD, address, box, signal)
+
+
+def bulk_copy(
+    warp: Surveyor,
+    op: Instruction,
+    dst_mem: Any,
+    src_mem: Any,
+    size: Any,
+    mbar: Any = 0,
+    cta_mask: Any = None,
+) -> None:
+    length, writes, footprints = warp.uniform(op, size), "s2g" in op.name, warp.survey.footprints
+    for far, signal in _issuers(warp, op, dst_mem if writes else src_mem, mbar):
+        if "s2c" in op.name:
+            warp.record(op, "bulk.copy", bytes=length).bytes += length * warp.count
+            warp.emit(op, Event.DELIVER, signal, length)
+            continue
+        far = np.broadcast_to(far, warp.survey.batch)
+        mine = far if warp.running is None else far[warp.running]
+        slot = (int(mine[0]) >> ARGUMENT_SHIFT) - 1
+        buffer, start = _buffer(warp, op, slot), slot + 1 << ARGUMENT_SHIFT
+        if mine.min() < start or mine.max() + length > start + buffer.data.size:
+            raise wording.at("out-of-bounds", warp, op, f"This copy runs outside `{buffer.name}`.")
+        footprints.seen(buffer, writes, 16)[
+            np.add.outer((mine - start) // 16, np.arange(length // 16))
+        ] = True
+        warp.record(op, "bulk.copy", buffer.name, bytes=length).bytes += length * warp.count
+        box = footprints.box((length,), (1,), _receivers(warp, op, cta_mask), False)
+        address = far - start + footprints.first_line[buffer] * LINE_BYTES
+        warp.emit(op, Event.BOX_STORE if writes else Event.BOX_LOAD, address, box, signal)

@@ -1,0 +1,64 @@
+"""A card's figures, read from `cards/`, where each stands with its source."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FOLDER = Path(__file__).with_name("cards")
+
+
+class Figures(NamedTuple):
+    """Times are in cycles of the boost clock, and rates per cycle."""
+
+    sms: float
+    boost_clock: float  # hertz
+    tensor_clock: float  # with the tensor cores always busy, under the power limit
+    launch_cycles: float
+    cta_start_cycles: float  # from one CTA's end to the first instruction of the next on that SM
+    cta_dispatch_cycles: float  # between any two CTAs' starts
+    hbm_rate: float
+    hbm_write_cost: float  # of a byte written, beside a byte read
+    hbm_latency: float
+    l2_bytes: float  # that one kernel can count on
+    l2_rate: float
+    l2_latency: float
+    l2_store_request_bytes: float  # the least that a store to one line costs on the way to L2
+    sm_load_rate: float
+    sm_store_rate: float
+    l1_latency: float
+    shared_latency: float
+    barrier_latency: float
+    mbarrier_latency: float
+    cluster_latency: float
+    tma_latency: float  # on top of the memory's
+    tma_issue_cycles: float
+    tensor_rate: float  # fp16 FLOP per SM
+    mma_sync_share: float  # of that rate
+    mma_sync_latency: float
+    mma_latency: float  # from the end of an asynchronous MMA to its waiter
+    tmem_rate: float  # bytes per warp scheduler
+    tmem_latency: float
+    special_cycles: float  # for a warp's exp2, rsqrt and the like
+
+
+class Card(NamedTuple):
+    name: str
+    arch: str
+    figures: Figures
+
+
+def entries(name: str) -> dict[str, Any]:
+    """A card's file, over the file that it says it is `like`."""
+    own = tomllib.loads((FOLDER / f"{name.lower()}.toml").read_text(encoding="utf-8"))
+    return (entries(own.pop("like")) if "like" in own else {}) | own
+
+
+@cache
+def load_card(name: str) -> Card:
+    known = sorted(path.stem.upper() for path in FOLDER.glob("*.toml"))
+    if str(name).upper() not in known:
+        raise ValueError(f"There is no model of a {name!r}. Choose from {', '.join(known)}.")
+    data = entries(name)
+    figures = Figures(*(float(data[field]["value"]) for field in Figures._fields))
+    return Card(name.upper(), data["arch"], figures)

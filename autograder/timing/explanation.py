@@ -1,0 +1,147 @@
+"""Reads the event loop's results: each unit's share, the timeline, and the limit in a sentence."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from autograder.simulator.wording import plural
+from autograder.timing import state as u
+from autograder.timing.results import Estimate, Span
+from autograder.timing.script import SITE, Script
+from autograder.timing.state import State
+from autograder.timing.survey import Site, Survey
+
+SATURATED = 0.75
+MAX_ROW_SPANS = 4000
+# name -> unit, and how many of it an SM has (0: one for the card)
+_UNITS = {
+    "tensor core": (u.TENSOR, 4),
+    "HBM": (u.HBM, 0),
+    "L2": (u.L2, 0),
+    "loads into the SM": (u.SM_IN, 1),
+    "stores from the SM": (u.SM_OUT, 1),
+    "shared memory": (u.SHARED_PORT, 1),
+    "issue": (u.ISSUE_UNIT, 4),
+    "FMA": (u.FMA_UNIT, 4),
+    "integer and logic": (u.ALU_UNIT, 4),
+    "exp2": (u.SPECIAL_UNIT, 4),
+}
+_SATURATION = {
+    "tensor core": "The tensor core is",
+    "HBM": "HBM is",
+    "L2": "L2 is",
+    "loads into the SM": "The path from L2 into each SM is",
+    "stores from the SM": "The path from each SM to L2 is",
+    "shared memory": "Shared memory and L1 are",
+    "issue": "The warp schedulers are",
+    "FMA": "The FMA units are",
+    "integer and logic": "The integer and logic units are",
+    "exp2": "The exp2 and special-function units are",
+}
+_KINDS = {u.COMPUTE: "compute", u.MEMORY: "memory", u.WAITING: "wait"}
+_ENGINES = {
+    u.LOADING: ("TMA load", "load"),
+    u.STORING: ("TMA store", "store"),
+    u.MULTIPLYING: ("tensor core", "mma"),
+}
+
+
+def explain(
+    estimate: Estimate, survey: Survey, script: Script, state: State, cycles: float, clock: float
+) -> None:
+    sms, sites, whole = len(state.free), list(survey.sites), estimate.seconds * clock
+    estimate.utilisation = {
+        name: float(state.busy[unit] / (each * sms or 1) / whole)
+        for name, (unit, each) in _UNITS.items()
+    }
+    estimate.timeline = _timeline(survey, script, state, clock)
+    estimate.limit = _limit(estimate, sites, script, state, cycles / whole)
+
+
+def _named(site: Site) -> str:
+    what = f"`{site.buffer}`" if site.buffer else site.family or "earlier work"
+    return f"{what}, line {site.location.line}" if site.location else what
+
+
+def _limit(
+    estimate: Estimate, sites: list[Site], script: Script, state: State, running: float
+) -> str:
+    name, share = max(estimate.utilisation.items(), key=lambda item: item[1])
+    busiest = f"{_SATURATION[name]} busy {share:.0%} of the time"
+    if running < 0.5:
+        return f"Launching takes {1 - running:.0%} of the time: the kernel is too small to matter."
+    if name == "shared memory" and share > SATURATED / 2:
+        worst = max(estimate.usage, key=lambda usage: usage.wavefronts - usage.ideal_wavefronts)
+        if worst.wavefronts > 1.5 * worst.ideal_wavefronts:
+            ways = worst.wavefronts / worst.ideal_wavefronts
+            where = _named(Site(worst.instruction, worst.buffer, worst.location))
+            return f"{busiest}, with {ways:.0f}-way bank conflicts on {where}."
+    multiplies = estimate.utilisation["tensor core"]
+    if share >= SATURATED and (name == "tensor core" or not multiplies):
+        return f"{busiest}."
+    sms, ctas = len(state.free), script.clusters * script.ctas
+    crowd = f" Only {ctas} of the {sms} SMs have a CTA." if ctas < 0.8 * sms else ""
+    if multiplies:
+        issuers = {w for usage in estimate.usage if usage.flops for w in usage.warps}
+        idle = state.stalls[sorted(issuers), :, 1].sum(axis=0)
+        text = f"The tensor core idles {1 - multiplies:.0%} of the time"
+        text += f", mostly waiting on {_named(sites[idle.argmax()])}." if idle.any() else "."
+        return text + (f" {busiest}." if share >= SATURATED else "") + crowd
+    stalls = state.stalls[:, :, 0].sum(axis=0)
+    if not stalls.any():
+        return f"No unit is full: each warp waits for its own arithmetic. {busiest}.{crowd}"
+    return (
+        f"No unit is full: warps mostly wait on {_named(sites[stalls.argmax()])}. {busiest}.{crowd}"
+    )
+
+
+def _roles(script: Script) -> dict[int, str]:
+    """The first warp of each set that runs the same lines, with a name for the set."""
+    roles: dict[bytes, list[int]] = defaultdict(list)
+    for warp in range(script.warps):
+        sites = script.rows[script.starts[warp] : script.starts[warp + 1], SITE]
+        roles[np.unique(sites).tobytes()].append(warp)
+    return {warps[0]: plural("warp", warps) for warps in roles.values()}
+
+
+def _timeline(survey: Survey, script: Script, state: State, clock: float) -> list[Span]:
+    roles, sites = _roles(script), list(survey.sites)
+    rows: dict[str, list[list]] = {name: [] for name in roles.values()}
+    rows |= {name: [] for name, _ in _ENGINES.values()}
+    recorded = state.spans[: state.totals[0]["spans"]]
+    site_numbers = script.rows[recorded["row"], SITE].tolist()
+    for (warp, row, kind, start, end), number in zip(recorded.tolist(), site_numbers, strict=True):
+        if kind not in _KINDS and (step := survey.step_rows.get(row)):
+            step.detail.update(start=start / clock, end=end / clock)
+        if kind in _ENGINES and (
+            kind != u.MULTIPLYING or sites[number].family != "wgmma" or warp % 4 == 0
+        ):
+            name, what = _ENGINES[kind]
+        elif kind in _KINDS and warp in roles:
+            name, what = roles[warp], _KINDS[kind]
+        else:
+            continue
+        spans = rows[name]
+        previous = spans[-1] if spans else None
+        if previous and previous[0] == what and what not in ("load", "store"):
+            if start - previous[2] < 1 and (what == "compute" or previous[3] == number):
+                previous[2] = end
+                continue
+        if len(spans) < MAX_ROW_SPANS:
+            spans.append([what, start, end, number])
+    return [
+        Span(
+            name,
+            what,
+            start / clock,
+            end / clock,
+            _label(what, sites[number]),
+            sites[number].location,
+        )
+        for name, spans in rows.items()
+        for what, start, end, number in spans
+    ]
+
+
+def _label(kind: str, site: Site) -> str:
+    return "arithmetic" if kind == "compute" else f"{site.family} {site.buffer}".strip()

@@ -1,0 +1,133 @@
+"""From a program to an estimate: schedule, slice, survey, then play the events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autograder.compiler.program import RESERVED_SHARED, Instruction, Program, walk
+from autograder.findings import fault
+from autograder.simulator import costs, wording
+from autograder.simulator.arguments import bind, launch_of
+from autograder.simulator.instructions.housekeeping import REGISTER_FILE
+from autograder.simulator.memories import TMEM_COLUMNS
+from autograder.simulator.translate import Translation
+from autograder.timing import engine, events, explanation, footprints, sample
+from autograder.timing import state as units
+from autograder.timing.card import Card, load_card
+from autograder.timing.results import Estimate
+from autograder.timing.script import SITE
+from autograder.timing.slicing import take_slice
+from autograder.timing.survey import Survey, Surveyor
+from autograder.timing.work import with_work
+
+MAX_WARPS = 1 << 22
+SM_SHARED_BYTES, SM_WARPS, SM_CTAS = 228 * 1024, 64, 32
+
+
+@dataclass
+class Surveyed:
+    """Everything about a launch that no card's speed changes."""
+
+    survey: Survey
+    instructions: float
+
+
+def model(program: Program, args: Sequence[Any], card: Card, resources: Any) -> Estimate:
+    surveyed = survey_launch(program, args, int(card.figures.sms))
+    estimate = play(surveyed, card, resources() if callable(resources) else resources)
+    if surveyed.survey.sliced.exact:
+        estimate.read_share = surveyed.survey.footprints.shares(writes=False)
+        estimate.written_share = surveyed.survey.footprints.shares(writes=True)
+    return estimate
+
+
+def survey_launch(program: Program, args: Sequence[Any], sms: int) -> Surveyed:
+    if launch_of(program).ctas * program.warps > MAX_WARPS:
+        raise fault("limit", f"The time model takes launches of at most {MAX_WARPS:,} warps.")
+    body, instructions = with_work(program.body)
+    sliced = take_slice(body)
+    arguments = bind(program, args or sample.seeded_arguments(program, sliced.reads_inputs))
+    wanted = {op.modifiers["original"] for op in sliced.replayed}
+    replay = sample.record(program, arguments, sms, wanted) if wanted else {}
+    names = {s.name for s in walk(sliced.body) if isinstance(s, Instruction)}
+    batch = program.clusters
+    if "clusterlaunchcontrol_try_cancel" in names:
+        batch = min(batch, sms // program.cluster_size)
+    survey = Survey(program, arguments, sliced, replay, batch)
+    translation = Translation(sliced.body, events.handler_for)
+    with np.errstate(all="ignore"):
+        for rank in range(program.cluster_size):
+            for index in range(program.warps):
+                warp = Surveyor(survey, rank, index)
+                try:
+                    for _ in translation.run(warp):
+                        pass
+                except ZeroDivisionError as error:
+                    raise translation.division_by_zero(error) from None
+                warp.finish()
+    return Surveyed(survey, instructions)
+
+
+def ctas_per_sm(program: Program, registers: int, tmem_columns: int) -> int:
+    """Registers go to warps in blocks of 256 from each scheduler's quarter of the file."""
+    register_warps = REGISTER_FILE // 4 // (-(-max(registers, 16) // 8) * 256) * 4
+    shared = -(-(program.shared_bytes + RESERVED_SHARED) // 128) * 128
+    fits = min(register_warps, SM_WARPS) // program.warps
+    if not fits:
+        message = f"{program.threads} threads of {registers} registers each do not fit on an SM."
+        raise fault("resources", message)
+    return max(
+        1, min(fits, SM_CTAS, SM_SHARED_BYTES // shared, TMEM_COLUMNS // (tmem_columns or 1))
+    )
+
+
+def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
+    survey, figures = surveyed.survey, card.figures
+    program, script, sms = survey.program, survey.script(), int(figures.sms)
+    occupancy = ctas_per_sm(program, getattr(resources, "registers", 0), survey.tmem_columns)
+    seats = min(script.clusters, sms // script.ctas * occupancy)
+    state = units.initial_state(script, sms, seats, len(survey.sites))
+    # The cubin does not say where its spills are, so they are spread over all the instructions.
+    spills = getattr(resources, "spill_bytes", 0) / 2 / max(surveyed.instructions, 1)
+    engine.run(script, state, figures, 1 + spills)
+    if state.running.any():
+        stuck = np.flatnonzero(state.warps["worked"] == 2)[: script.warps]
+        sites = [list(survey.sites)[script.rows[state.warps["row"][w], SITE]] for w in stuck]
+        rows = {
+            s: (f"warp {w % script.warps}", s.location, s.buffer)
+            for w, s in zip(stuck, sites, strict=True)
+        }
+        raise wording.explained(
+            "deadlock", "Deadlock: at this shape, these waits never end.", list(rows.values())
+        )
+
+    totals = state.totals[0]
+    cycles = float(max(totals["end"], state.free[0, units.HBM, 0], 1.0))
+    tensor_share = state.busy[units.TENSOR] / (4 * sms * cycles)
+    # The card lowers its clock to stay within its power limit while the tensor cores work.
+    clock = figures.boost_clock + (figures.tensor_clock - figures.boost_clock) * tensor_share
+    launch = figures.launch_cycles / figures.boost_clock
+    estimate = Estimate(card.name, float(launch + cycles / clock), launch=launch_of(program))
+    estimate.usage = [usage for usage, _ in survey.usage.values()]
+    estimate.counters = costs.totals(estimate.usage)
+    estimate.counters.update(exp2_results=int(survey.exp2), fma_results=int(survey.fma))
+    tensor_flops = estimate.counters["tensor_flops"]
+    estimate.flops = tensor_flops or int(survey.flops)
+    estimate.hbm_bytes, estimate.ctas_per_sm = int(totals["hbm_bytes"]), occupancy
+    estimate.l2_hit_rate = float(1 - totals["l2_missed"] / max(totals["l2_read"], 1))
+    estimate.peak_bandwidth = figures.hbm_rate * figures.boost_clock
+    estimate.peak_flops = sms * (
+        figures.tensor_rate * figures.tensor_clock if tensor_flops else 256 * figures.boost_clock
+    )
+    estimate.trace = survey.trace
+    explanation.explain(estimate, survey, script, state, cycles, float(clock))
+    return estimate
+
+
+def warm_up() -> None:
+    patterns, none = np.zeros((1, 32), np.int64), np.zeros(0, np.int64)
+    footprints.lines_of(patterns)
+    footprints.cover(np.zeros(1, bool), none, none, patterns, 0)
+    model(Program("sm_100a", []), (), load_card("B200"), None)
