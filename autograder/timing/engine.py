@@ -27,6 +27,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
     rows, work, starts, vectors, patterns, boxes, box_offsets, barrier_numbers = script[:8]
     warps, barriers, running, seated, free, free_of_short, busy, l1, l1_ready, lines = state[:10]
     heap_times, heap_warps, stalls, spans = state[10:14]
+    boards, board_rows, unfinished, commits, groups = state[14:19]
     totals = state.totals[0]
     per_cta, ctas = script.warps, script.ctas
     per_cluster, sm_groups = per_cta * ctas, len(free) // ctas
@@ -152,8 +153,8 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
             if r < last_row and warp.worked == 0:
                 waits, board = rows[r, s.WAITS], 0
                 while waits >> board:
-                    if waits >> board & 1 and warp.boards[board] > t:
-                        t = stall(w, sm, warp.board_rows[board], u.MEMORY, t, warp.boards[board])
+                    if waits >> board & 1 and boards[w, board] > t:
+                        t = stall(w, sm, board_rows[w, board], u.MEMORY, t, boards[w, board])
                     board += 1
                 if totals.queued and t > heap_times[0] + RUN_AHEAD:
                     continue
@@ -189,7 +190,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
 
             if kind < 0:
                 running[cta] -= 1
-                totals.end = max(totals.end, t, warp.open[s.STORES_DONE])
+                totals.end = max(totals.end, t, unfinished[w, s.STORES_DONE])
                 changed[0, 0], changed[0, 1] = cta, first_named
                 changed[1, 0], changed[1, 1] = seat * ctas, cluster_barrier
                 changed_times[:2], changes = t, 2
@@ -223,16 +224,16 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                         accepted = max(accepted, arrival - card.l2_latency)
                         totals.end = max(totals.end, arrival)
                 if kind == Event.COPY_ASYNC:
-                    warp.open[s.COPIES] = max(warp.open[s.COPIES], result)
+                    unfinished[w, s.COPIES] = max(unfinished[w, s.COPIES], result)
                 t = stall(w, sm, r, u.MEMORY, t, accepted - BACKLOG)
             elif kind == Event.SHARED:
                 accepted = serve(sm, u.SHARED_PORT, 0, t, a)
                 result = accepted + card.shared_latency + card.cluster_latency * b
-                warp.open[s.NEAR_ACCESSES] = max(warp.open[s.NEAR_ACCESSES], accepted)
+                unfinished[w, s.NEAR_ACCESSES] = max(unfinished[w, s.NEAR_ACCESSES], accepted)
                 t = stall(w, sm, r, u.MEMORY, t, accepted - SHORT_WORK)
             elif kind == Event.TMEM:
                 result = serve(sm, u.TMEM_PORT, part, t, a / card.tmem_rate) + card.tmem_latency
-                warp.open[s.NEAR_ACCESSES] = result
+                unfinished[w, s.NEAR_ACCESSES] = result
                 note(w, r, u.TMEM_ACCESS, result - card.tmem_latency - a / card.tmem_rate, result)
             elif kind == Event.MMA_SYNC:
                 cycles = 4 * a / card.tensor_rate / card.mma_sync_share
@@ -242,13 +243,13 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
             elif kind == Event.WGMMA:
                 cycles = max(4 * a / card.tensor_rate, b / SHARED_RATE)
                 done = serve(sm, u.TENSOR, part, t, cycles)
-                warp.open[s.MMAS] = done + card.mma_latency
+                unfinished[w, s.MMAS] = done + card.mma_latency
                 note(w, r, u.MULTIPLYING, done - cycles, done)
             elif kind == Event.TCGEN05_MMA:
                 cycles = max(a / card.tensor_rate, b / SHARED_RATE)
                 done = serve(sm, u.TENSOR, 0, t, cycles)
                 busy[u.TENSOR] += (4 * c - 1) * cycles
-                warp.open[s.MMAS] = done + card.mma_latency
+                unfinished[w, s.MMAS] = done + card.mma_latency
                 note(w, r, u.MULTIPLYING, done - cycles, done)
             elif kind == Event.BOX_LOAD or kind == Event.BOX_STORE:
                 writes, box, far, ready = kind == Event.BOX_STORE, boxes[b], 0.0, 0.0
@@ -260,7 +261,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 done = transfer(sm, t, box[s.BYTES], far, writes) + begin - t + card.tma_latency
                 if writes:
                     read = max(free[sm, u.SM_OUT, 0] + card.tma_latency, done - card.l2_latency)
-                    warp.open[s.STORES_READ], warp.open[s.STORES_DONE] = read, done
+                    unfinished[w, s.STORES_READ], unfinished[w, s.STORES_DONE] = read, done
                     note(w, r, u.STORING, t, done)
                 else:
                     for offset in box_offsets[box[s.FIRST] : box[s.LAST]]:
@@ -284,11 +285,13 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                     note(w, r, u.LOADING, t, done)
             elif kind == Event.COMMIT:
                 for queue in range(a - (a == s.STORES_DONE), a + 1):
-                    warp.groups[queue, warp.commits[queue] % u.GROUPS] = warp.open[queue]
-                    warp.commits[queue] += 1
+                    groups[w, queue, commits[w, queue] % u.GROUPS] = unfinished[w, queue]
+                    commits[w, queue] += 1
             elif kind == Event.DRAIN:
-                done = warp.groups[a, (warp.commits[a] - 1 - min(b, u.GROUPS - 1)) % u.GROUPS]
-                t = stall(w, sm, r, u.WAITING, t, warp.open[a] if a == s.NEAR_ACCESSES else done)
+                done = groups[w, a, (commits[w, a] - 1 - min(b, u.GROUPS - 1)) % u.GROUPS]
+                t = stall(
+                    w, sm, r, u.WAITING, t, unfinished[w, a] if a == s.NEAR_ACCESSES else done
+                )
             elif kind == Event.INITIALISE:
                 barriers[owner, number].count, barriers[owner, number].phase = b, 0
             elif Event.ARRIVE <= kind <= Event.DELIVER:
@@ -301,7 +304,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                     barrier.arrived += b
                     barrier.bytes += c * (kind == Event.ARRIVE)
                     if kind == Event.ARRIVE_AFTER:
-                        when = max(t + card.mbarrier_latency, warp.open[c])
+                        when = max(t + card.mbarrier_latency, unfinished[w, c])
                 changed[0, 0], changed[0, 1], changed_times[0], changes = owner, number, when, 1
             elif kind == Event.WAIT:
                 if barriers[cta, number].phase & 1 == b:
@@ -313,7 +316,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 number = first_named + a
                 barriers[cta, number].count = b
                 barriers[cta, number].arrived += 1
-                when = max(t, warp.open[s.NEAR_ACCESSES]) + card.barrier_latency
+                when = max(t, unfinished[w, s.NEAR_ACCESSES]) + card.barrier_latency
                 changed[0, 0], changed[0, 1], changed_times[0], changes = cta, number, when, 1
                 blocked_on = number if c else -1
             elif kind == Event.CLUSTER_ARRIVE:
@@ -335,8 +338,8 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 warp.worked, warp.since = 2, t
             elif kind >= 0:
                 board = rows[r, s.BOARD]
-                if board >= 0 and result > warp.boards[board]:
-                    warp.boards[board], warp.board_rows[board] = result, r
+                if board >= 0 and result > boards[w, board]:
+                    boards[w, board], board_rows[w, board] = result, r
                 warp.row, warp.worked = r + 1, 0
             for change in range(changes):
                 settle(changed[change, 0], changed[change, 1], changed_times[change])

@@ -41,7 +41,8 @@ KIND, MASK, SITE, A, B, C, BOARD, WAITS = range(8)
 # Columns of its work
 ISSUE, FMA, ALU, SPECIAL, CHAIN = range(5)
 # Queues of a warp's unfinished work
-COPIES, STORES_READ, STORES_DONE, MMAS, NEAR_ACCESSES = range(5)
+QUEUES = 5
+COPIES, STORES_READ, STORES_DONE, MMAS, NEAR_ACCESSES = range(QUEUES)
 # Columns of a box: its sampled rows in `box_offsets`, and what each of them stands for
 FIRST, LAST, PIECE_BYTES, WEIGHT, BYTES, RECEIVERS, PAIRED = range(7)
 

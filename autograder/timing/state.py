@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograder.timing.script import Script
+from autograder.timing.script import QUEUES, Script
 
 NAMED_BARRIERS = 16
 L1_LINES = 1024
@@ -28,11 +28,6 @@ WARP = np.dtype(
         ("next_waiter", np.int64),
         ("cluster_phase", np.int64),
         ("since", np.float64),
-        ("boards", np.float64, 32),
-        ("board_rows", np.int64, 32),
-        ("open", np.float64, 5),
-        ("commits", np.int64, 5),
-        ("groups", np.float64, (5, GROUPS)),
     ]
 )
 BARRIER = np.dtype(
@@ -82,6 +77,11 @@ class State(NamedTuple):
     heap_warps: np.ndarray
     stalls: np.ndarray  # [warp of a cluster, site, (all, with the tensor core idle)]
     spans: np.ndarray
+    boards: np.ndarray  # [warp, scoreboard]: when its loads are in
+    board_rows: np.ndarray  # the row of the last of them
+    unfinished: np.ndarray  # [warp, queue]: when all that was issued ends
+    commits: np.ndarray
+    groups: np.ndarray  # [warp, queue, recent group]: when it ends
     totals: np.ndarray
 
 
@@ -103,5 +103,10 @@ def initial_state(script: Script, sms: int, seats: int, sites: int) -> State:
         np.zeros(warps + 1, np.int64),
         np.zeros((script.ctas * script.warps, sites, 2)),
         np.zeros(MAX_SPANS, SPAN),
+        np.zeros((warps, 32)),
+        np.zeros((warps, 32), np.int64),
+        np.zeros((warps, QUEUES)),
+        np.zeros((warps, QUEUES), np.int64),
+        np.zeros((warps, QUEUES, GROUPS)),
         np.zeros(1, TOTALS),
     )
