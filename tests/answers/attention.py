@@ -95,7 +95,7 @@ VARIANTS = [
     wrong(
         "scores",
         "a CTA barrier for the wait",
-        "w.scores",
+        "race on tensor memory",
         ("w.scored.wait(0, block % 2)", "T.cuda.cta_sync()"),
     ),
     right(
@@ -127,7 +127,7 @@ VARIANTS = [
         ),
     ),
     wrong("values", "V transposed", "transB", ("transB=True, accum=later", "accum=later")),
-    wrong("values", "no barrier", "w.weights", ("    sync_with_tmem()\n", "")),
+    wrong("values", "no barrier", "race on tensor memory", ("    sync_with_tmem()\n", "")),
     right(
         "values",
         "two halves of the keys",
@@ -163,9 +163,9 @@ VARIANTS = [
     ),
     wrong(
         "roles",
-        "does not wait for the correction",
-        "cta.output",
-        ("        cta.corrected.wait(0, cta.per_block.phase)\n", ""),
+        "does not wait for the weights",
+        "tensor memory",
+        ("        cta.weighted.wait(0, cta.per_block.phase)\n", ""),
     ),
     wrong(
         "roles",
@@ -197,7 +197,7 @@ VARIANTS = [
     wrong(
         "ping_pong",
         "weights on the other tile's scores",
-        "cta.",
+        "race on tensor memory",
         ('"weights": [64, 192]', '"weights": [128, 192]'),
     ),
     right(
@@ -230,7 +230,7 @@ VARIANTS = [
     wrong(
         "grouped",
         "tokens interleaved",
-        "should see",
+        "which token",
         ("row % self.tokens_per_tile()", "row // self.heads_per_tile()"),
     ),
     right(
@@ -248,7 +248,7 @@ VARIANTS = [
     wrong(
         "persistent",
         "turns overlap",
-        "never written",
+        "one owner",
         (f"turn * self.ctas() + {SNAKE}", "turn + cta"),
     ),
     right(

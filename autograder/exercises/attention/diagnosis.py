@@ -9,10 +9,13 @@ from autograder.exercises.attention import problem
 from autograder.exercises.attention.problem import SCALE, TILE
 from autograder.exercises.spec import Shape, Tensors
 
+_UNEXPLAINED = 0.1  # the share of a row's error that a cause may leave
+
 
 def diagnose(tensors: Tensors, shape: Shape) -> str | None:
     got = tensors["Out"].double()
-    wrong = ~_close(got, problem.attention(tensors, shape, slice(None))["Out"], shape)
+    expected = problem.attention(tensors, shape, slice(None))["Out"]
+    wrong = ~_close(got, expected, shape)
     if not wrong.any():
         return None
     head, token = wrong.nonzero()[0].tolist()
@@ -20,7 +23,7 @@ def diagnose(tensors: Tensors, shape: Shape) -> str | None:
     if not row.isfinite().all():
         return _OUT_OF_RANGE.get(shape.get("_scores", ""))
     for candidate, cause in _explanations(tensors, shape, head, token):
-        if _close(row, candidate, shape):
+        if (row - candidate).norm() < _UNEXPLAINED * (row - expected[head, token]).norm():
             return f"Query {token} of head {head} {cause}"
     return None
 
@@ -141,14 +144,16 @@ def _wrong_mask(shape: Shape, token: int, count: int, visible: int) -> str:
             f"is all zeros, and should see {visible} keys. Either they were all masked, or K and V "
             "were loaded from outside the tensor, such as a KV head that does not exist."
         )
-    seen = f"attends to the first {count} keys, and should see {visible}."
+    seen = f"sees {count} of the keys, and should see {visible}."
     if count > kv_len:
         return f"{seen} The zeros that pad the last block were not masked."
     if shape.get("causal") and count == token + 1:
         return f"{seen} That is a mask aligned top-left; the last query must see the last key."
+    if token > 0 and shape.get("kv_heads", shape["heads"]) < shape["heads"]:
+        return f"{seen} Query 0 is right. Which token does the mask think is in this row?"
     if abs(count - visible) == 1:
         return f"{seen} The mask is off by one: a query sees its own token and no later one."
     if count % TILE == 0 or count == kv_len:
         kind = "skipped" if count < visible else "taken as whole"
         return f"{seen} A block that is partly visible was {kind}."
-    return f"{seen} Which token does the mask think is in this row?"
+    return seen
