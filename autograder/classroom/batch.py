@@ -159,7 +159,8 @@ class _Batch:
         timestamp = submitted_at(self.classroom, assignment, student)
         folder = self.classroom.folder("submitted", assignment, student)
         handed = hand_ins(folder, self.templates[assignment])
-        self.gradebook.update_or_create_submission(assignment, student)
+        with self.gradebook.db.no_autoflush:  # or nbgrader makes SQLAlchemy warn
+            self.gradebook.update_or_create_submission(assignment, student)
         stale, current = [], {}
         for template in self._selected(assignment):
             job = self._job(

@@ -10,9 +10,11 @@ import os
 import resource
 import sys
 import tempfile
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from autograder.classroom.sandbox import SandboxError
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.tasks import Task, Verdict, grader_digest
 from autograder.findings import KernelError
@@ -20,12 +22,14 @@ from autograder.lessons import Cell
 
 # Inherited by each child that loads, lowers, assembles or simulates a student's kernel.
 MEMORY_BYTES = 6 * 2**30
+RETRY_SECONDS = 60
 
 
 class Judge:
     def __init__(self) -> None:
         self._sandbox: Sandbox | None = None
         self._setting: object = None
+        self._obstacle, self._retry_at = "", 0.0
 
     def verdicts(self, task: Task) -> dict[str, Verdict]:
         lost: dict[Cell, KernelError] = {}
@@ -52,7 +56,7 @@ class Judge:
             raise RuntimeError("Speed is to be measured, and this worker has no GPU.")
         if not self._sandbox or self._setting != (task.sandbox, task.unseen):
             self.close()
-            self._sandbox = Sandbox(task.sandbox, task.unseen)
+            self._sandbox = self._start(task)
             self._setting = task.sandbox, task.unseen
         cells = [replace(Cell(**fields), tags=()) for fields in task.cells]
         checked = exercise_id, task.exercises[exercise_id]
@@ -74,6 +78,16 @@ class Judge:
         kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
         html = str(render(report))
         return Verdict(report.score / report.points, str(report), html, report.speed, kinds)
+
+    def _start(self, task: Task) -> Sandbox:
+        # Failing takes seconds, which a whole class would pay for every exercise.
+        if time.monotonic() < self._retry_at:
+            raise SandboxError(self._obstacle)
+        try:
+            return Sandbox(task.sandbox, task.unseen)
+        except SandboxError as error:
+            self._obstacle, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
+            raise
 
     def close(self) -> None:
         if self._sandbox:

@@ -120,6 +120,7 @@ class Recorder:
             comment.auto_comment = "No response." if silent else None
         self._gradebook.db.commit()
         self.penalise_lateness(place)
+        failures = (verdict.text for verdict in verdicts.values() if verdict.share is None)
         summary = Summary(
             key,
             {
@@ -127,7 +128,7 @@ class Recorder:
                 for id, v in verdicts.items()
             },
             hand_in.notes,
-            list(dict.fromkeys(v.text for v in verdicts.values() if v.share is None)),
+            [hand_in.damage] if hand_in.damage else list(dict.fromkeys(failures)),
         )
         stored = json.dumps({"version": VERSION, "summary": asdict(summary)})
         write_atomically(summary_path(self._classroom, place), stored)

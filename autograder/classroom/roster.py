@@ -32,14 +32,15 @@ def read_roster(path: Path) -> list[Student]:
     students: dict[str, Student] = {}
     try:
         for line, student in _entries(_text(path)):
-            if not _USABLE_ID.fullmatch(id := student.get("id", "")):
-                raise ValueError(
-                    f"line {line}: {id!r} is not a user name. Each student needs the one they log "
-                    "in with, without spaces."
-                )
+            id = student.get("id", "")
             if re.fullmatch(r"\d[.,]\d+E\+?\d+", id):
                 raise ValueError(
                     f"line {line}: the spreadsheet rounded the id {id}. Save it as text."
+                )
+            if not _USABLE_ID.fullmatch(id):
+                raise ValueError(
+                    f"line {line}: {id!r} is not a user name. Each student needs the one they log "
+                    "in with, without spaces."
                 )
             if students.setdefault(id, student) != student:
                 raise ValueError(f"line {line}: {id} is listed twice, with different details.")

@@ -73,9 +73,6 @@ def notebook_json(path: Path) -> dict[str, Any]:
     return document
 
 
-_document = notebook_json
-
-
 def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 

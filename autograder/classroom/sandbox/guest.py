@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from autograder.classroom.sandbox import confinement, kinds
-from autograder.exercises import all_exercises, find
+from autograder.exercises import find
 from autograder.grading.producing import produce_here
 from autograder.lessons import Cell
 from autograder.lessons.answers import run_notebook
@@ -30,7 +30,6 @@ _WARM = ("tvm.script.tirx", "tvm.backend.cuda.lang.pipeline", "autograder.study"
 def serve(control: socket.socket, kind: str, unseen: list[str]) -> None:
     for module in _WARM + (() if kind == "none" else ("pyseccomp",)):
         import_module(module)
-    all_exercises()
     readable = kinds.readable()
     os.dup2(1, 2)  # from here on, nobody reads what is printed
     control.sendall(b"ready\n")

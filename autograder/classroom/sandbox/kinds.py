@@ -95,7 +95,7 @@ def launch(
 
 def _bubblewrap(unseen: Sequence[str]) -> list[str]:
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--cap-drop", "ALL"]
-    command += ["--dev", "/dev", "--tmpfs", "/tmp", "--setenv", "HOME", "/tmp"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--setenv", "HOME", "/tmp"]
     shown = readable()
     mounts = [(place, ["--ro-bind-try", place, place]) for place in (*shown, *_LIBRARY_FINDER)]
     for place in shown:

@@ -1,0 +1,32 @@
+"""Grading a class. `tests/classroom/benchmark.py` makes the result, from the tests' hand-ins."""
+
+from typing import Any
+
+from autograder.bench import markdown_table
+
+TITLE = "Grading a class"
+_METHOD = """
+`./run python -m tests.classroom.benchmark` grades generated classes with `class grade`, in the
+sandbox, and keeps a row only if every score is the expected one. Processor time and memory (PSS,
+sampled each second) cover all of its processes. A load above the number of cores means that other
+work shared the machine and lengthened the wall time.
+
+A `mixed` class hands in two Python exercises in the ways listed in `tests/classroom/generated.py`:
+right, wrong, hanging, cheating and damaged. One student in fifteen adds the two first kernels, half
+of them with a slow transpose. The time limit is 10 s. A worker and then the coordinator are killed
+on the way. In the `gemm` class everyone hands in right answers to four rungs, which cost most to
+grade; no result is shared between students.
+"""
+
+
+def table(result: dict[str, Any]) -> str:
+    columns = {
+        "Students": "students",
+        "Wall time (s)": "seconds",
+        "Processor time (s)": "cpu_seconds",
+        "Peak memory (MiB)": "peak_mib",
+        "Cores": "cores",
+        "Mean load": "load",
+    }
+    rows = [[name, *(run[key] for key in columns.values())] for name, run in sorted(result.items())]
+    return f"{markdown_table(['Class', *columns], rows)}\n{_METHOD}"

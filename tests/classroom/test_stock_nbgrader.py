@@ -1,0 +1,114 @@
+"""The first lesson through nbgrader's own commands, and notebooks in a real Jupyter kernel."""
+
+import csv
+import json
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from autograder.classroom.generate import source_notebook, student_notebook
+from autograder.classroom.settings import Classroom
+from autograder.cli import main
+from autograder.exercises import find
+from autograder.lessons import lessons, pages
+from tests.classroom.classes import (
+    ADD,
+    KERNELS,
+    PATIENCE,
+    TRANSPOSE,
+    WEEK,
+    Work,
+    run,
+    scores,
+    solved,
+)
+
+pytestmark = pytest.mark.slow
+FULL = find(ADD).points, find(TRANSPOSE).points
+
+
+@pytest.fixture(scope="module")
+def course(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stock") / "class"
+    assert main(["class", "init", str(root), "--lessons", KERNELS]) == 0
+    return Classroom.open(root)
+
+
+def test_autograde_records_right_slow_wrong_and_empty(sandboxed, course):
+    def work(student):
+        return Work(course, student, KERNELS)
+
+    work("right").solve().hand_in()
+    work("slow").answer(TRANSPOSE, solved(TRANSPOSE).replace("(64, 65)", "(64, 64)")).hand_in()
+    work("wrong").answer(ADD, solved(ADD).replace("A[i] + B[i]", "A[i] - B[i]")).hand_in()
+    work("empty").hand_in()
+    # Right for the shapes in the notebook alone; changes its input; and calls out to the host.
+    visible = [case["n"] for case in (*find(ADD).cases, find(ADD).timed)]
+    special = solved(ADD).replace(
+        "i < n:", f"i < (n if {' or '.join(f'n == {n}' for n in visible)} else 0):"
+    )
+    clobbers = solved(TRANSPOSE).replace(
+        "T.cuda.cta_sync()", "T.cuda.cta_sync(); A[top + y, left + x] = 0.0"
+    )
+    work("cheats").answer(ADD, special).answer(TRANSPOSE, clobbers).hand_in()
+    calls = solved(ADD).replace(
+        "T.device_entry()", "T.call_packed('runtime.GetDeviceAttr'); T.device_entry()"
+    )
+    work("calls").answer(ADD, calls).hand_in()
+
+    run("nbgrader", "autograde", WEEK, cwd=course.root)
+    earned = scores(course, KERNELS, (ADD, TRANSPOSE))
+    assert find(TRANSPOSE).result_points < earned.pop("slow")[1] < FULL[1]
+    assert earned == {"right": FULL} | dict.fromkeys(("wrong", "empty", "cheats", "calls"), (0, 0))
+    slow, cheats = (
+        (course.folder("autograded", WEEK, student) / f"{KERNELS}.ipynb").read_text()
+        for student in ("slow", "cheats")
+    )
+    assert "A bank conflict" in slow and "a hidden one" in cheats
+
+    work("uncollected").hand_in()
+    run("nbgrader", "export", cwd=course.root)
+    with (course.root / "grades.csv").open() as file:
+        exported = {row["student_id"]: row["score"] for row in csv.DictReader(file)}
+    assert (float(exported["right"]), exported["uncollected"]) == (sum(FULL), "")
+
+
+def test_validate_fails_a_starter_and_passes_a_solution(course):
+    starter, solution = (
+        run("nbgrader", "validate", course.folder(step, WEEK) / f"{KERNELS}.ipynb", cwd=course.root)
+        for step in ("release", "source")
+    )
+    assert "VALIDATION FAILED" in starter and f'check("{ADD}"' in starter
+    assert f'check("{TRANSPOSE}"' in starter
+    assert "Success!" in solution
+
+
+def executed_scores(notebook, folder):
+    NotebookClient(notebook, timeout=PATIENCE, resources={"metadata": {"path": folder}}).execute()
+    return {
+        cell.metadata.test: next(o.data for o in cell.outputs if o.output_type == "execute_result")
+        for cell in notebook.cells
+        if "test" in cell.metadata
+    }
+
+
+def test_a_kernel_that_crashes_the_parser_costs_one_check(course, tmp_path):
+    crashes = solved(ADD).replace("A[i] + B[i]", "None")
+    work = Work(course, "crashes", KERNELS).solve().answer(ADD, crashes)
+    shown = executed_scores(nbformat.reads(json.dumps(work.document), as_version=4), tmp_path)
+    assert [float(data["text/plain"]) for data in shown.values()] == [0, FULL[1]]
+    assert "None" in shown[ADD]["text/html"]
+
+
+def test_every_untouched_notebook_runs_to_its_end(tmp_path):
+    """In one kernel, emptied between notebooks, since starting one costs more than running them."""
+    notebook = nbformat.v4.new_notebook()
+    for master in pages() + lessons():
+        notebook.cells += student_notebook(source_notebook(master)).cells
+        notebook.cells.append(nbformat.v4.new_code_cell("%reset -f"))
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+    shown = executed_scores(notebook, tmp_path)
+    exercises = [exercise for lesson in lessons() for exercise in lesson.exercises]
+    assert {id: data["text/plain"] for id, data in shown.items()} == dict.fromkeys(exercises, "0.0")
