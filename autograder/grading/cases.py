@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from random import Random
 
 from autograder.exercises.spec import Exercise, KernelExercise, Shape
+from autograder.timing.card import load_card
 
 HIDDEN_CASES = 2
 _DRAWS = 20
-_SMS = {"B200": 148, "H100": 132, "H200": 132}
 
 Secret = str | bytes | None
 
@@ -48,4 +48,4 @@ def drawing(exercise: Exercise, secret: Secret, purpose: str) -> Random:
 
 
 def machine_size(exercise: KernelExercise, shape: Shape) -> int:
-    return int(shape.get("sms", shape.get("_sms", _SMS[exercise.gpu])))
+    return int(shape.get("sms", shape.get("_sms", load_card(exercise.gpu).figures.sms)))

@@ -170,11 +170,12 @@ def _scaled(output: Output) -> str | None:
 
 
 def _imprecise(output: Output) -> str | None:
-    error = np.abs(output.got - output.expected)[output.wrong].max()
-    if not error < 0.02 * np.abs(output.expected).max():
+    size = np.maximum(np.abs(output.expected), np.median(np.abs(output.expected)))
+    error = (np.abs(output.got - output.expected) / size)[output.wrong].max()
+    if not error < 0.05:
         return None
     return (
-        f"They are close: the largest error is {error:.3g}. Look for a small term left out, or "
+        f"They are close: the largest error is {100 * error:.2g}%. Look for a small term left out, or "
         "a value rounded to a narrow type too early."
     )
 

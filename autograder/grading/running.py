@@ -14,6 +14,7 @@ from autograder.findings import Finding, KernelError
 from autograder.grading.cases import Case, machine_size
 from autograder.grading.patterns import TileMap
 from autograder.grading.tensors import Arguments
+from autograder.simulator import scheduler  # noqa: F401 (so that children start warm)
 from autograder.simulator.results import Run
 
 MAX_OBSERVED_CHARACTERS = 16_000_000

@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 from typing import Any, Self
 
@@ -34,6 +35,12 @@ class Resources:
     notes: tuple[str, ...]
 
 
+@cache
+def _warm_up() -> None:
+    """Load the time model's compiled code once, here, and not in every child."""
+    timing.warm_up()
+
+
 class TimedRun:
     """Starts at once. With `spots`, clusters that it draws are also run with real data."""
 
@@ -53,6 +60,8 @@ class TimedRun:
                 work = children.start(lambda: self._assemble(writer.send), "Assembling the kernel")
                 self._assembly = stack.enter_context(work)
             writer.close()  # so that the model stops waiting if assembly fails
+
+            _warm_up()
 
             def resources() -> Resources | None:
                 with contextlib.suppress(EOFError):
