@@ -125,7 +125,8 @@ class Lab:
         return self.output(index)
 
     def output(self, index):
-        cell = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell").nth(index)
+        panel = self.page.evaluate("jupyterapp.shell.currentWidget.id")
+        cell = self.page.locator(f'[id="{panel}"] .jp-Cell').nth(index)
         return cell.locator(".jp-Cell-outputArea")
 
     def theme(self, name):
