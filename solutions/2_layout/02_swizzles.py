@@ -18,6 +18,7 @@ from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import ComposeLayout, S, TileLayout
 
 from autograder import check, todo
+from autograder.views.accesses import access_map
 from autograder.views.swizzle_explorer import swizzle_explorer
 
 # %% [markdown]
@@ -212,7 +213,9 @@ swizzle_explorer("layout.swizzles")
 # four chunks in `tile`, wait, and write `tile` out with consecutive `x` along a row of `B`.
 #
 # `Tx.copy(destination, source)` copies a slice for one thread, as wide as the layouts allow. It
-# goes to or from registers, so pass each chunk through `chunk` on its way out.
+# moves 16 bytes at once only if it can see that the slice is aligned. So write the start of a slice
+# in place, as the given load does, or name it with `T.meta_var`: an ordinary variable hides the
+# factor of 4.
 #
 # Begin with `layout = TileLayout(S[(64, 64)])` and get the results right. Then design the swizzle.
 # **Predict** first: eight lanes with consecutive `x` store together. Which rows do they write, and
@@ -232,7 +235,6 @@ def swizzled_transpose(m, n):
         thread = T.thread_id([256])
         x: T.let = thread % 16
         y: T.let = thread // 16
-        # `T.meta_var` pastes the expression in, so `Tx.copy` can see that chunks are aligned.
         top = T.meta_var(tile_row * 64)  # A[top, left] goes to B[left, top]
         left = T.meta_var(tile_column * 64)
         tile = T.alloc_shared((64, 64), "float32", layout=layout)
@@ -249,8 +251,8 @@ def swizzled_transpose(m, n):
             Tx.copy(tile[4 * x + j, 4 * y : 4 * y + 4], turned[j, :])
         T.cuda.cta_sync()
         for i in T.unroll(4):
-            Tx.copy(chunk[:], tile[4 * y + i, 4 * x : 4 * x + 4])
-            Tx.copy(B[left + 4 * y + i, top + 4 * x : top + 4 * x + 4], chunk[:])
+            row = 4 * y + i
+            Tx.copy(B[left + row, top + 4 * x : top + 4 * x + 4], tile[row, 4 * x : 4 * x + 4])
         ### END SOLUTION
 
     return kernel
@@ -264,6 +266,9 @@ check("layout.transpose", swizzled_transpose)
 # 8, 9 and 10 of the offset. The bank group is bits 2, 3 and 4, six places lower. The reads take
 # eight chunks of one row, which any XOR with a constant keeps in eight groups. A swizzle is right
 # for a pair of access patterns, not for a tile.
+
+# %% tags=["explore"]
+access_map("layout.transpose", instruction="st.shared")
 
 # %% [markdown]
 # ## What changed, and what still limits it

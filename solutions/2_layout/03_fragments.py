@@ -20,6 +20,7 @@ from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import ComposeLayout, S, TCol, TileLayout, TLane, laneid
 
 from autograder import check, simulate, todo
+from autograder.views.accesses import access_map
 from autograder.views.layout_explorer import layout_explorer
 
 # %% [markdown]
@@ -240,6 +241,9 @@ check("layout.ldmatrix", warp_gemm)
 # registers 0 and 2, or 1 and 3. `T.meta_var` lets `d` be a Python list; writing out
 # both calls does just as well. The swizzle leaves each 16-byte row whole, so `ldmatrix` never
 # notices it.
+
+# %% tags=["explore"]
+access_map("layout.ldmatrix", instruction="ldmatrix")
 
 # %% [markdown]
 # ## What changed, and what still limits it

@@ -30,13 +30,14 @@
 # `t`, which is row `t`.
 
 # %%
+import numpy as np
 from tvm.backend.cuda.lang.pipeline import TCGen05Bar
 from tvm.backend.cuda.tile_primitive.tma_utils import SwizzleMode, mma_shared_layout
 from tvm.script import tirx as T
 from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import S, TCol, TileLayout, TLane, tid_in_wg
 
-from autograder import check, todo
+from autograder import check, simulate, todo
 
 # %% [markdown]
 # ## The instructions
@@ -111,12 +112,8 @@ def as_tile(row, columns):
 # towards TMEM and `tcgen05.ld` from it, and moves a power of two of columns, at most 128. It
 # returns before the data has moved, so each direction has its own wait.
 
+
 # %%
-import torch
-
-from autograder import simulate
-
-
 @T.prim_func
 def there_and_back(X: T.Buffer((128, 32), "float32"), Y: T.Buffer((128, 32), "float32")):
     T.device_entry()
@@ -144,9 +141,9 @@ def there_and_back(X: T.Buffer((128, 32), "float32"), Y: T.Buffer((128, 32), "fl
 
 
 # %% tags=["explore"]
-x, y = torch.randn(128, 32), torch.zeros(128, 32)
-print(simulate(there_and_back, x, y))
-print("Came back unchanged:", torch.equal(x, y))
+x, y = np.arange(128 * 32, dtype="float32").reshape(128, 32), np.zeros((128, 32), "float32")
+run = simulate(there_and_back, x, y)
+print("Findings:", run.findings, "Came back unchanged:", np.array_equal(x, y))
 
 # %% [markdown]
 # ## Exercise: a TMEM round trip
@@ -329,14 +326,15 @@ check("engines.mma", one_tile)
 # A commit tracks only the MMAs of the thread that executes it, so it sits inside the same `if` as
 # `gemm_async`. The wait sits outside, because all 128 threads are about to read. Fresh TMEM holds
 # whatever was there before, which is why `accum` is false; a loop over `k` tiles makes it true from
-# the second tile on.
+# the second tile on. PTX asks for the fence after the wait, though the simulator does not check it.
 
 # %% [markdown]
 # ## What changed, and what still limits it
 #
 # The product takes 256 cycles of the tensor core and four instructions from one thread. Look at
 # the timeline in the report: nearly all of the kernel's time goes to fetching 32 KiB of operands
-# and writing 64 KiB of results, while the tensor core has nothing to do. The GEMM module keeps
+# and writing 64 KiB of results, while the tensor core has nothing to do. The stores are the
+# worst of it, because a row for each thread is the opposite of coalesced. The GEMM module keeps
 # these few lines and rebuilds everything around them, so that loads, MMAs and stores overlap.
 
 # %% [markdown] question="engines.tensor_core_tile" points=2

@@ -158,6 +158,15 @@ VARIANTS = [
     ),
     Variant(
         "layout.transpose",
+        "the column in a variable",
+        [
+            ("row = 4 * y + i", "row = 4 * y + i\n            start = top + 4 * x"),
+            ("top + 4 * x : top + 4 * x + 4]", "start : start + 4]"),
+        ],
+        says="T.meta_var",
+    ),
+    Variant(
+        "layout.transpose",
         "padding",
         [(TRANSPOSE, "TileLayout(S[(64, 68)])"), ("shared((64, 64)", "shared((64, 68)")],
         says="in place of padding",

@@ -54,10 +54,11 @@ def test_a_thread_has_one_place_however_it_is_named():
     [
         (None, (8,), "got NoneType"),
         (S[8], (8,), "goes inside `TileLayout"),
+        (TileLayout(S[(16 / 2,) : (1,)]), (8,), "divide with `//`"),
         (TILE, (8, 8), "multiply to 512"),
         (TileLayout(S[8] + R[10**9 : 8]), (8,), "over the limit"),
     ],
-    ids=["nothing", "bare", "wrong size", "huge"],
+    ids=["nothing", "bare", "float", "wrong size", "huge"],
 )
 def test_what_is_not_a_layout_is_refused_with_a_reason(layout, shape, says):
     with pytest.raises(NotALayout, match=says):

@@ -81,6 +81,7 @@ class Placement:
     @classmethod
     def of(cls, layout: Any, shape: Sequence[int]) -> "Placement":
         """Evaluate a `TileLayout` or `ComposeLayout`. TVM's `apply` leaves the replicas out."""
+        from tvm.tirx import IntImm
         from tvm.tirx.layout import ComposeLayout, TileLayout
 
         tile = layout.tile_layout if isinstance(layout, ComposeLayout) else layout
@@ -90,6 +91,9 @@ class Placement:
                 "A bare `S[...]` goes inside `TileLayout(...)`, and a function must `return` it."
             )
         digits = [*tile.shard, *tile.replica]
+        numbers = [number for digit in digits for number in (digit.extent, digit.stride)]
+        if not all(isinstance(number, IntImm) for number in (*numbers, *tile.offset.values())):
+            raise NotALayout("Extents, strides and offsets must be integers: divide with `//`.")
         extents = [int(digit.extent) for digit in digits]
         size = math.prod(shape)
         _check_size(extents, len(tile.shard), shape)

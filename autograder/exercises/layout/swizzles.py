@@ -11,7 +11,7 @@ import numpy as np
 from autograder.exercises.layout.banks import CHUNK_BYTES, hardware_swizzle, wavefronts
 from autograder.exercises.layout.mappings import Rule
 from autograder.exercises.layout.placement import Place, Placement, place
-from autograder.exercises.memory.evidence import conflicted, uncoalesced
+from autograder.exercises.memory.evidence import conflicted, described, uncoalesced, used
 from autograder.exercises.memory.first_kernels import TRANSPOSE
 from autograder.exercises.spec import Shape, Technique, ValueExercise
 from autograder.findings import fault
@@ -115,6 +115,18 @@ def _wrong_swizzle(placement: Placement, case: Shape) -> str | None:
     return "The right bits change. They should be XORed with those that count lines of 128 bytes."
 
 
+def _wasted_sectors(estimate: Estimate, shape: Shape) -> str | None:
+    waste = uncoalesced(estimate, shape)
+    narrow = [usage for usage in used(estimate, "st.global") if usage.width < CHUNK_BYTES]
+    if waste and narrow:
+        return (
+            f"{waste} Here {described(narrow[0])} moves only {narrow[0].width} bytes per thread. "
+            "`Tx.copy` splits a chunk unless it can see the factor of 4 in the slice's start: "
+            "write the start in place, or name it with `T.meta_var`."
+        )
+    return waste
+
+
 def _padded_tile(estimate: Estimate, shape: Shape) -> str | None:
     size = estimate.launch.shared_bytes if estimate.launch else 0
     if size > _TRANSPOSE_TILE_BYTES:
@@ -206,7 +218,7 @@ EXERCISES = [
         ),
         result_points=4,
         techniques=[
-            Technique("coalesced loads and stores", 1, uncoalesced),
+            Technique("coalesced loads and stores", 1, _wasted_sectors),
             Technique("no bank conflicts and no padding", 3, _padded_tile),
         ],
         speed_points=2,
