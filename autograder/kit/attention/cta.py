@@ -113,8 +113,9 @@ def specialised(assign_roles: Callable[[Cta], None], plan: Plan, columns: Column
         warp = T.warp_id_in_wg([4])
         lane = T.lane_id([32])
         cta = Cta(plan, columns, (Q, K, V, Out), (index, warpgroup, warp, lane))
-        allocate_tmem(warpgroup * 4 + warp, cta.tmem_address)
+        is_last_warp = T.meta_var(warpgroup == plan.tiles + 1 and warp == 3)
+        allocate_tmem(is_last_warp, cta.tmem_address)
         assign_roles(cta)
-        free_tmem(warpgroup * 4 + warp, cta.tmem_address)
+        free_tmem(is_last_warp, cta.tmem_address)
 
     return attention

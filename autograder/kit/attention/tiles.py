@@ -88,9 +88,9 @@ def sync_with_tmem() -> None:
 
 
 @T.inline
-def allocate_tmem(warp: Any, address: Any) -> None:
-    """Take all 512 columns, which therefore start at 0. Barriers are ready to use afterwards."""
-    if warp == 0:
+def allocate_tmem(in_charge: Any, address: Any) -> None:
+    """One warp takes all 512 columns, which so start at 0. Barriers are usable afterwards."""
+    if in_charge:
         T.ptx["tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32"](
             address.ptr_to([0]), T.uint32(512)
         )
@@ -101,7 +101,7 @@ def allocate_tmem(warp: Any, address: Any) -> None:
 
 
 @T.inline
-def free_tmem(warp: Any, address: Any) -> None:
+def free_tmem(in_charge: Any, address: Any) -> None:
     sync_with_tmem()
-    if warp == 0:
+    if in_charge:
         T.ptx["tcgen05.dealloc.cta_group::1.sync.aligned.b32"](address[0], T.uint32(512))

@@ -107,8 +107,8 @@ def one_warpgroup(
         warp = T.warp_id_in_wg([4])
         lane = T.lane_id([32])
         w = Workspace((Q, K, V, Out), head, tile, warp, warp * 32 + lane)
-        allocate_tmem(warp, w.tmem_address)
+        allocate_tmem(warp == 0, w.tmem_address)
         body(w)
-        free_tmem(warp, w.tmem_address)
+        free_tmem(warp == 0, w.tmem_address)
 
     return attention
