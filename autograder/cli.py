@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from autograder.lessons import LessonError
 
@@ -31,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="tirx-course", description="A course in modern GPU kernels, written in TIRx."
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in filter(find_spec, _COMMAND_MODULES):
+    for module in _COMMAND_MODULES:
         import_module(module).add_commands(subparsers)
     options, unknown = parser.parse_known_args(arguments)
     if "passed_on" in options and all(re.match(r"--[\w.-]+=", option) for option in unknown):

@@ -11,6 +11,7 @@ from typing import Any
 from platformdirs import user_state_path
 
 from autograder.cli import CommandError
+from autograder.lessons import course_folder, masters_folder
 from autograder.study.overview import START_PAGE, progress
 from autograder.study.personal import STATE, PersonalCopy, enclosing_copy
 from autograder.study.updating import can_hold_copy, make_or_update
@@ -64,9 +65,10 @@ def _init(options: Namespace) -> None:
 def _lab(options: Namespace) -> None:
     from jupyterlab.labapp import LabApp
 
-    folder = (options.folder or _usual_folder()).resolve()
+    is_handout = not (course_folder() or masters_folder())  # its notebooks come through nbgrader
+    folder = (options.folder or (Path() if is_handout else _usual_folder())).resolve()
     settings = {"ServerApp.root_dir": str(folder), "ServerApp.ip": "127.0.0.1"}
-    if can_hold_copy(folder):
+    if can_hold_copy(folder) and not is_handout:
         for note in [*make_or_update(folder), f"Your work is kept in {folder}."]:
             print(note, file=sys.stderr)
         settings["LabApp.default_url"] = f"/lab/tree/{START_PAGE}"

@@ -18,7 +18,7 @@ from autograder.views.theme import Picture, notice, tag, themed
 
 _STYLE = """
 .tirx .help { padding: 6px 12px; margin: 4px 0; background: var(--panel); max-width: 860px; }
-.tirx .diff { margin: 6px 0; }
+.tirx.tirx pre.diff { margin: 6px 0 12px; }
 .tirx .diff > span { display: block; }
 .tirx .diff i { font-style: normal; user-select: none; padding: 0 6px; }
 .tirx .diff .added { background: color-mix(in srgb, var(--blue) 22%, transparent); }

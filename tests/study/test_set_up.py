@@ -70,6 +70,12 @@ def test_lab_opens_another_folder_as_it_is(launch, tmp_path):
     assert not any("default_url" in option for option in options)
 
 
+def test_lab_from_a_class_handout_opens_the_working_folder(launch, tmp_path, monkeypatch):
+    for name in ("course_folder", "masters_folder"):
+        monkeypatch.setattr(commands, name, lambda: None)
+    assert f"--ServerApp.root_dir={tmp_path}" in launch("lab")
+
+
 def test_an_options_value_is_not_taken_for_the_folder(launch, tmp_path):
     with pytest.raises(SystemExit):
         launch("lab", "--browser", "firefox")

@@ -1,0 +1,88 @@
+"""A student's first sitting, from `tirx-course lab` to the revealed solution."""
+
+import json
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from autograder.exercises import find
+from autograder.study.personal import PersonalCopy
+from autograder.study.standing import standing
+from tests.browser.first_exercise import (
+    ID,
+    LAST_LINE,
+    LESSON,
+    SOLVED,
+    STARTER,
+    WRONG,
+    run_up_to_check,
+)
+from tests.browser.lab import Lab, serving
+
+
+@pytest.fixture
+def course(page, tmp_path):
+    command = ["autograder", "lab", "mine", "--no-browser"]
+    with serving(command, tmp_path, tmp_path / "jupyter") as server:
+        yield Lab(page, tmp_path / "mine", server)
+
+
+def press(output, label):
+    output.get_by_role("button", name=label).click()
+
+
+def test_a_first_sitting(course):
+    assert course.server["hostname"] == "127.0.0.1"
+    with pytest.raises(HTTPError, match="403"):
+        build_opener(ProxyHandler({})).open(course.server["url"] + "api/contents")
+
+    # The start page opens by itself, and is filled before any cell has run.
+    course.visit("")
+    course.wait_for_notebook("start.ipynb")
+    banner = course.page.locator(".tirx .next")
+    assert banner.inner_text().startswith(f"Start with {LESSON.title}")
+    banner.get_by_role("link").click()
+    course.wait_for_notebook(LESSON.notebook)
+
+    output = run_up_to_check(course, WRONG)
+    output.get_by_text("Not passed").wait_for()
+    for number in (1, 2):
+        press(output, f"Open hint {number} of 3")
+        output.get_by_text(f"Hint {number} of 3", exact=True).wait_for()
+        assert output.locator(".help").count() == number
+
+    press(output, "Solution…")
+    press(output, "Cancel")
+    press(output, "Solution…")
+    assert output.locator(".diff").count() == 0
+    press(output, "Yes, show it")
+    assert output.locator(".diff .removed").inner_text().endswith(f"{LAST_LINE} + 1.0")
+    assert output.locator(".diff .added").inner_text().endswith(LAST_LINE)
+    output.get_by_text("Why it is written so").wait_for()
+    course.command("docmanager:save")
+    saved = (course.root / LESSON.notebook).read_text()
+    assert "+ 1.0" in saved and "Why it is written so" not in saved and "Hint 1" not in saved
+
+    output = run_up_to_check(course, SOLVED)
+    output.get_by_role("button", name="Compare with the solution").wait_for()
+    with standing(PersonalCopy(course.root)) as current:
+        assert (current.of(ID).score, current.of(ID).hints) == (find(ID).points, 2)
+
+    course.command("docmanager:save")
+    press(output, "Start again…")
+    press(output, "Back up and reset")
+    output.get_by_text("is back to its starter").wait_for()
+    cells = json.loads((course.root / LESSON.notebook).read_text())["cells"]
+    assert STARTER in ["".join(cell["source"]) for cell in cells]
+
+    course.open("start.ipynb")
+    row = course.run(course.index("progress()")).locator("tr", has_text=ID).filter(has_text="✓")
+    assert "modelled on B200" in row.inner_text()
+    assert banner.inner_text().startswith("Continue with")
+
+    course.open("playground.ipynb")
+    course.run_all()
+    listing = course.output(course.index("generated_code(large"))
+    listing.get_by_text("CUDA", exact=True).click()
+    assert "__global__" in listing.locator(".listing").first.inner_text()
