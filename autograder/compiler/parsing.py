@@ -71,7 +71,7 @@ def stale_helpers(answer: object) -> list[str]:
 
 
 def _inline_behind(function: Any) -> Any:
-    if not inspect.isfunction(function) or not function.__module__.startswith("tvm."):
+    if not inspect.isfunction(function) or not str(function.__module__).startswith("tvm."):
         return None
     held = inspect.getclosurevars(function).nonlocals.values()
     return next((value for value in held if hasattr(value, "closure_vars")), None)

@@ -1,7 +1,8 @@
-"""The `list` and `check` commands."""
+"""The `list`, `check` and `bundles` commands."""
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,10 @@ def add_commands(subparsers: Any) -> None:
     checking.add_argument("files", nargs="+", type=Path, metavar="FILE")
     checking.add_argument("--json", action="store_true", help="as an array of objects")
     checking.set_defaults(run=check_files)
+
+    bundling = subparsers.add_parser("bundles", help="compile the references for a class's cards")
+    bundling.add_argument("arch", metavar="ARCH", help="such as sm_90a; `doctor` names a card's")
+    bundling.set_defaults(run=bundle_references)
 
 
 def list_exercises(options: argparse.Namespace) -> None:
@@ -48,6 +53,21 @@ def list_exercises(options: argparse.Namespace) -> None:
             print(f"{exercise.id:32} {exercise.points:>3g} points  {where}")
     if options.json:
         print(json.dumps(rows, indent=2))
+
+
+def bundle_references(options: argparse.Namespace) -> None:
+    if not re.fullmatch(r"sm_\d{2,3}a?", options.arch):
+        raise CommandError(f"{options.arch!r} is not an architecture, such as sm_90a or sm_89.")
+    from autograder.grading.references import NoReference, write_bundles
+    from autograder.lessons import LessonError
+
+    try:
+        written = write_bundles(options.arch)
+    except (NoReference, LessonError) as error:
+        raise CommandError(str(error)) from None
+    if not written:
+        raise CommandError(f"No reference assembles for {options.arch}.")
+    print(f"Compiled {len(written)} references. Handouts that are written from now on hold them.")
 
 
 def check_files(options: argparse.Namespace) -> int:

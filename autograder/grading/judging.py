@@ -15,7 +15,13 @@ from autograder.grading import children
 from autograder.grading.cases import Case, Secret, drawing, plan
 from autograder.grading.on_card import bundle_for, measure_verified
 from autograder.grading.producing import Product, shortened, unpack
-from autograder.grading.references import NoReference, master_of, reference_for, reference_kernel
+from autograder.grading.references import (
+    NoReference,
+    master_of,
+    reference_for,
+    reference_kernel,
+    stored_bundle,
+)
 from autograder.grading.report import Part, Report
 from autograder.grading.running import Outcome, examine_value, run_kernel
 from autograder.grading.speed import microseconds, speed_score, why_slower
@@ -209,12 +215,15 @@ class _Trial:
         report, lesson = self.report, master_of(exercise, master)
         if for_points and not (lesson and can_assemble()):
             raise NoReference(f"Measured speed needs NVRTC and the master of {exercise.id}.")
-        reference = bundle_for(card, reference_kernel(exercise, lesson)) if lesson else None
+        if lesson:
+            reference = bundle_for(card.arch, reference_kernel(exercise, lesson))
+        else:
+            reference = stored_bundle(exercise, card.arch)
         if lesson and not reference:
             report.notes.append(f"This exercise cannot run on {card}, so its time is modelled.")
             return
         try:
-            if not (bundle := bundle_for(card, self.timed_kernel)):
+            if not (bundle := bundle_for(card.arch, self.timed_kernel)):
                 raise fault("compile-error", f"The kernel does not assemble for {card.arch}.")
             timed = next(case for case in self.cases if case.timed)
             random = drawing(exercise, self.secret, "rows from the card")

@@ -6,21 +6,21 @@ from autograder.compiler.assembly import assemble
 from autograder.compiler.serialise import load
 from autograder.exercises.spec import KernelExercise
 from autograder.findings import KernelError, fault
-from autograder.gpu import Bundle, Card, time_bundles
+from autograder.gpu import Bundle, time_bundles
 from autograder.grading import children
 from autograder.grading.cases import Case
 from autograder.grading.report import Measured
 from autograder.grading.tensors import Arguments
 
 
-def bundle_for(card: Card, kernel: str) -> Bundle | None:
-    """None if the serialised kernel uses instructions that this card lacks."""
+def bundle_for(arch: str, kernel: str) -> Bundle | None:
+    """None if the serialised kernel uses instructions that `arch` lacks."""
 
     def work() -> Bundle:
-        return Bundle.of(assemble(load(kernel), card.arch))
+        return Bundle.of(assemble(load(kernel), arch))
 
     try:
-        with children.start(work, f"Assembling for {card.arch}") as child:
+        with children.start(work, f"Assembling for {arch}") as child:
             return child.result(children.RUN_SECONDS)
     except KernelError:
         return None

@@ -175,8 +175,8 @@ def _imprecise(output: Output) -> str | None:
     if not error < 0.05:
         return None
     return (
-        f"They are close: the largest error is {100 * error:.2g}%. Look for a small term left out, or "
-        "a value rounded to a narrow type too early."
+        f"They are close: the largest error is {100 * error:.2g}%. Look for a small term left out, "
+        "or a value rounded to a narrow type too early."
     )
 
 

@@ -8,9 +8,9 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +20,21 @@ from autograder.compiler.assembly import can_assemble
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
 from autograder.findings import KernelError
+from autograder.gpu import Bundle
 from autograder.grading import children, timelines
 from autograder.grading.cases import Case, plan
+from autograder.grading.on_card import bundle_for
 from autograder.grading.producing import produce, unpack
+from autograder.grading.progress import Progress
 from autograder.grading.report import Reference
 from autograder.grading.timed import TimedRun
 from autograder.lessons import Lesson, LessonError, lesson_of, load_answers
 from autograder.timing.results import Estimate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATA = Path(__file__).with_name("reference_data")
 _PACKAGE = Path(__file__).parents[1]
 _MESSAGES_ONLY = {"advice.py", "errors.py", "parsing.py"}
-_STORED_SPANS = 600
 
 
 class NoReference(RuntimeError):
@@ -66,7 +68,7 @@ def reference_for(
     if not cached or cached["digest"] != digest:
         kernel = reference_kernel(exercise, lesson)
         same = known and known[0] == kernel
-        modelled = known[1] if known and same else _model(exercise, kernel, assembled)
+        modelled = known[1] if known and same else _model(exercise, kernel, assembled)[0]
         cached = {"digest": digest, "reference": _public(modelled).to_json()}
         with contextlib.suppress(OSError):
             _write(path, cached)
@@ -86,13 +88,10 @@ def reference_kernel(exercise: KernelExercise, lesson: Lesson) -> str:
     def build() -> str:
         return produce(exercise, load_answers(lesson.path)[exercise.id], case.shape, case.seed)
 
-    try:
-        with children.start(build, "Building it") as child:
-            product = unpack(child.result(children.RUN_SECONDS))
+    with _blaming_the_reference(exercise), children.start(build, "Building it") as child:
+        product = unpack(child.result(children.RUN_SECONDS))
         if product.finding:
             raise KernelError(product.finding)
-    except KernelError as error:
-        raise NoReference(f"The reference for {exercise.id} fails: {error.finding}") from None
     return product.payload
 
 
@@ -111,15 +110,52 @@ def write_references() -> list[Path]:
         if not can_assemble():
             raise NoReference("Reference times need NVRTC, which this machine lacks.")
         lesson = lesson_of(exercise.id)
-        kernel = reference_kernel(exercise, lesson)
+        with Progress() as progress:
+            progress.show(f"Modelling the reference for {exercise.id}")
+            assembled, without = _model(exercise, reference_kernel(exercise, lesson), True, False)
         stored = {
             "digest": _digest(exercise, lesson),
-            "without_assembly": _public(_model(exercise, kernel, assembled=False)).seconds,
-            "reference": reference_for(exercise, assembled=True).to_json(),
+            "without_assembly": _public(without).seconds,
+            "reference": _public(assembled).to_json(),
         }
         changed.append(DATA / f"{exercise.id}.json")
         _write(changed[-1], stored)
     return changed
+
+
+def write_bundles(arch: str) -> list[Path]:
+    """Compile each reference that `arch` can run, so that a handout can measure against it."""
+    if _stale() or not can_assemble():
+        raise NoReference("Bundles need NVRTC, and reference data that `build` has made current.")
+    folder = DATA / "bundles"
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    written = []
+    for exercise in _kernel_exercises():
+        path = _bundle_path(exercise, arch)
+        if path and (
+            bundle := bundle_for(arch, reference_kernel(exercise, lesson_of(exercise.id)))
+        ):
+            bundle.save(path)
+            written.append(path)
+    for stale in set(folder.glob(f"*.{arch}.bundle")) - set(written):
+        stale.unlink()
+    return written
+
+
+def stored_bundle(exercise: KernelExercise, arch: str) -> Bundle | None:
+    path = _bundle_path(exercise, arch)
+    return Bundle.load(path) if path and path.exists() else None
+
+
+def _bundle_path(exercise: KernelExercise, arch: str) -> Path | None:
+    digest = _stored_digest(exercise)
+    return DATA / "bundles" / f"{exercise.id}.{digest}.{arch}.bundle" if digest else None
+
+
+def _stored_digest(exercise: KernelExercise) -> str | None:
+    stored = _read(DATA / f"{exercise.id}.json")
+    return stored["digest"] if stored else None
 
 
 def _kernel_exercises() -> list[KernelExercise]:
@@ -127,11 +163,7 @@ def _kernel_exercises() -> list[KernelExercise]:
 
 
 def _stale() -> list[KernelExercise]:
-    def stored_digest(exercise: KernelExercise) -> str | None:
-        stored = _read(DATA / f"{exercise.id}.json")
-        return stored["digest"] if stored else None
-
-    return [e for e in _kernel_exercises() if stored_digest(e) != _digest(e, lesson_of(e.id))]
+    return [e for e in _kernel_exercises() if _stored_digest(e) != _digest(e, lesson_of(e.id))]
 
 
 def _orphans() -> list[Path]:
@@ -143,19 +175,27 @@ def _timed(exercise: KernelExercise) -> Case:
     return next(case for case in plan(exercise) if case.timed)
 
 
-def _model(exercise: KernelExercise, kernel: str, assembled: bool) -> Estimate:
+def _model(exercise: KernelExercise, kernel: str, *assembled: bool) -> list[Estimate]:
+    """An estimate for each of `assembled`, made side by side."""
+    with _blaming_the_reference(exercise), contextlib.ExitStack() as stack:
+        start = partial(TimedRun, exercise, _timed(exercise), kernel)
+        runs = [stack.enter_context(start(each)) for each in assembled]
+        estimates = [run.result()[0] for run in runs]
+        for finding in (finding for estimate in estimates for finding in estimate.findings):
+            raise KernelError(finding)
+    return estimates
+
+
+@contextlib.contextmanager
+def _blaming_the_reference(exercise: KernelExercise) -> Iterator[None]:
     try:
-        with TimedRun(exercise, _timed(exercise), kernel, assembled) as timed:
-            modelled = timed.result()[0]
-        if modelled.findings:
-            raise KernelError(modelled.findings[0])
+        yield
     except KernelError as error:
         raise NoReference(f"The reference for {exercise.id} fails: {error.finding}") from None
-    return modelled
 
 
 def _public(modelled: Estimate) -> Reference:
-    spans = timelines.condensed(modelled.timeline, _STORED_SPANS)
+    spans = timelines.condensed(modelled.timeline)
     return Reference(
         modelled.gpu,
         float(f"{modelled.seconds:.6g}"),

@@ -19,8 +19,8 @@ _STYLE = """
 .tirx .report .verdict { display: flex; gap: 12px; align-items: baseline; font-size: 15px; }
 .tirx .report .verdict .muted { flex: 1; font-size: 13px; }
 .tirx .tiles { display: grid; gap: 1px; margin: 4px 0; }
-.tirx .tile { display: inline-block; width: 12px; height: 12px; box-sizing: border-box; }
-.tirx p .tile { margin: 0 4px -2px 0; }
+.tirx .tile { display: inline-block; width: 10px; height: 10px; box-sizing: border-box; }
+.tirx p .tile { margin: 0 4px -1px 0; }
 .tirx p .tile:not(:first-child) { margin-left: 12px; }
 .tirx .tile.right { background: color-mix(in srgb, var(--blue) 35%, var(--paper)); }
 .tirx .tile.wrong { background: var(--bad); }
@@ -83,7 +83,7 @@ def _tile_map(tiles: patterns.TileMap) -> Markup:
         return tag("span", class_=f"tile {name}", title=f"{corner}: {words}")
 
     cells = (tile(r, c, letter) for r, row in enumerate(tiles.rows) for c, letter in enumerate(row))
-    columns = f"grid-template-columns:repeat({len(tiles.rows[0])}, 12px)"
+    columns = f"grid-template-columns:repeat({len(tiles.rows[0])}, 10px)"
     key = (
         [tag("span", class_=f"tile {name}"), words]
         for letter, (name, words) in _TILES.items()

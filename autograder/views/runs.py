@@ -86,6 +86,8 @@ def _roofline(estimate: Estimate) -> str:
         roof, share = "bandwidth", estimate.hbm_bytes / estimate.peak_bandwidth / estimate.seconds
     else:
         roof, share = "compute", estimate.flops / estimate.peak_flops / estimate.seconds
+    if not estimate.flops:
+        return f"It does no arithmetic, and reaches {share:.0%} of the bandwidth roof."
     intensity = f"{estimate.intensity:,.{2 if estimate.intensity < 10 else 0}f}"
     return (
         f"At {intensity} FLOP per byte it is under the {roof} roof, and reaches {share:.0%} of it."

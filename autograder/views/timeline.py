@@ -13,7 +13,7 @@ from markupsafe import Markup
 from autograder.findings import Location
 from autograder.grading import Report, last_report
 from autograder.grading.speed import microseconds
-from autograder.grading.timelines import condensed
+from autograder.grading.timelines import Average, condensed
 from autograder.timing.results import Estimate, Span
 from autograder.views.theme import Picture, notice, tag, themed
 
@@ -103,8 +103,10 @@ def render(estimate: Estimate, reference: Sequence[Span] = ()) -> Markup:
     places = _busiest_lines(estimate.timeline)
     names, tracks = [tag("div", "µs", class_="row muted")], [_axis(length, z) for z in _ZOOMS]
     for title, spans in groups.items():
-        end = microseconds(max(span.end for span in spans))
-        remark = tag("span", f"first CTA, {end} modelled on {estimate.gpu}", class_="muted")
+        words = f"first CTA, {microseconds(max(s.end for s in spans))} modelled on {estimate.gpu}"
+        if averaged := [span.start for span in spans if isinstance(span, Average)]:
+            words += f"; from {microseconds(min(averaged))}, shades are averages"
+        remark = tag("span", words, class_="muted")
         names.append(tag("div", title, class_="row head"))
         tracks.append(tag("div", remark, class_="row head"))
         for row in _rows(spans):
@@ -142,7 +144,7 @@ def chrome_trace(subject: str | Report | Estimate, path: str | Path) -> Path:
 
 def _event(span: Span) -> dict[str, object]:
     return {
-        "name": span.label,
+        "name": span.label + (f" ({span.percent}%)" if isinstance(span, Average) else ""),
         "cat": span.kind,
         "ts": span.start * 1e6,
         "dur": (span.end - span.start) * 1e6,
@@ -195,11 +197,12 @@ def _busiest_lines(spans: Sequence[Span]) -> dict[Location, int]:
 def _block(span: Span, length: float, places: dict[Location, int]) -> Markup:
     line = f", line {span.location.line}" if span.location else ""
     link = f" s{places[span.location]}" if span.location in places else ""
+    style = f"left:{span.start / length:.3%};width:{(span.end - span.start) / length:.3%}"
+    time = f"{(span.end - span.start) * 1e9:,.0f} ns"
+    if isinstance(span, Average):
+        style, time = f"{style};opacity:{span.percent}%", f"{span.percent}% of {time}"
     return tag(
-        "i",
-        class_=f"{span.kind}{link}",
-        style=f"left:{span.start / length:.3%};width:{(span.end - span.start) / length:.3%}",
-        title=f"{span.label[:120]}{line}: {(span.end - span.start) * 1e9:,.0f} ns",
+        "i", class_=f"{span.kind}{link}", style=style, title=f"{span.label[:120]}{line}: {time}"
     )
 
 
@@ -222,22 +225,18 @@ def _controls(kinds: set[str]) -> Markup:
         for kind, words in _KINDS.items()
         if kind in kinds
     )
-    gap = tag("span", style="flex:1")
-    return tag("div", tag("span", "Zoom", class_="muted"), zooms, gap, keys, class_="bar")
+    zooming = tag("div", tag("span", "Zoom", class_="muted"), zooms, class_="bar")
+    return zooming + tag("div", keys, class_="bar")
 
 
 def _source(places: dict[Location, int]) -> Markup:
-    lines = [
-        tag(
-            "code",
-            f"{place.line:>4}  {place.text[:200]}",
-            class_=f"s{n}",
-            tabindex=0,
-            title=place.file,
-        )
-        for place, n in places.items()
-    ]
-    caption = tag(
-        "p", "Point at a span to find its line, or at a line to find its spans.", class_="muted"
-    )
+    files = {place.file: place.file.rpartition("/")[2][-24:] for place in places}
+    width = max(map(len, files.values())) + 1 if len(files) > 1 else 0
+
+    def line(place: Location) -> str:
+        return f"{files[place.file] if width else '':{width}}{place.line:>4}  {place.text[:200]}"
+
+    lines = [tag("code", line(place), class_=f"s{n}", tabindex=0) for place, n in places.items()]
+    advice = "Point at a span to find its line, or at a line to find its spans."
+    caption = tag("p", advice, class_="muted")
     return tag("div", caption, tag("div", lines, class_="source")) if lines else Markup()

@@ -82,7 +82,11 @@ SLIPS = [
 ]
 
 
-@pytest.mark.parametrize(("body", "kind", "line", "advice"), SLIPS, ids=[s[2] for s in SLIPS])
+def marked(slip):
+    return pytest.param(*slip, id=slip[2], marks=[pytest.mark.slow] * (slip[1] == "compile-error"))
+
+
+@pytest.mark.parametrize(("body", "kind", "line", "advice"), [marked(slip) for slip in SLIPS])
 def test_slip(body, kind, line, advice):
     report = judged(DOUBLE, builder(body, HELPERS))
     (finding,) = report.findings

@@ -1,14 +1,16 @@
 """Results, technique and speed, on a kernel that doubles a vector."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
+from random import Random
 
 import pytest
 
 from autograder.exercises.spec import Technique
-from autograder.findings import fault
-from autograder.gpu import Card, NoCard
-from autograder.grading import Report, judge, judging, produce, references
+from autograder.findings import KernelError, fault
+from autograder.gpu import Card, Measurement, NoCard
+from autograder.grading import Report, judge, judging, on_card, plan, produce, references
 from autograder.grading.report import Measured
 from autograder.grading.speed import speed_score
 from autograder.lessons import Lesson
@@ -147,6 +149,29 @@ def test_wrong_results_on_the_card_cost_points_only_when_the_class_chooses(card,
     shown = judged(TIMED, builder(RIGHT), master=master(tmp_path), use_card=True)
     assert shown.passed and "On Test card: It differs." in str(shown)
     assert judged(TIMED, builder(RIGHT), master=master(tmp_path), speed="measured").score == 0
+
+
+def test_a_handout_measures_against_a_stored_bundle(card, stored, monkeypatch):
+    references.write_references()
+    assert len(references.write_bundles(CARD.arch)) == 1
+    monkeypatch.setattr(judging, "master_of", lambda *_: None)
+    rivals = []
+    card(lambda *given: rivals.append(given[3]))
+    judged(TIMED, builder(RIGHT), use_card=True)
+    assert [rival.arch for rival in rivals] == [CARD.arch]
+
+
+@pytest.mark.parametrize(("factor", "words"), [(2, None), (3, "differ"), (None, "never written")])
+def test_outputs_from_the_card_are_verified(monkeypatch, factor, words):
+    def on_the_card(bundle, arguments, reference):
+        if factor:
+            arguments[1][:] = factor * arguments[0]
+        return Measurement((1e-5, 2e-5, 3e-5), CARD, "cold")
+
+    monkeypatch.setattr(on_card, "time_bundles", on_the_card)
+    with pytest.raises(KernelError, match=words) if words else nullcontext():
+        measured = on_card.measure_verified(DOUBLE, plan(DOUBLE)[-1], None, None, Random(0))
+        assert measured.seconds == 2e-5
 
 
 def test_measured_speed_without_a_card_is_not_graded(tmp_path, monkeypatch):

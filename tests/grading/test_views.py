@@ -62,7 +62,9 @@ def test_condensing_keeps_the_start_and_each_rows_shares():
     short = timelines.condensed(whole)
     assert len(short) <= timelines.MOST_SPANS and set(whole[:100]) <= set(short)
     for kind, seconds in {"wait": 1.8e-3, "mma": 0.9e-3}.items():
-        assert sum(s.end - s.start for s in short if s.kind == kind) == pytest.approx(seconds)
+        filled = [(s.end - s.start) * getattr(s, "percent", 100) for s in short if s.kind == kind]
+        assert sum(filled) / 100 == pytest.approx(seconds, rel=0.02)
+    assert timelines.pack(timelines.unpack(timelines.pack(short))) == timelines.pack(short)
     assert max(span.end for span in short) == pytest.approx(max(span.end for span in whole))
 
 
