@@ -14,7 +14,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from autograder.classroom.sandbox import SandboxError
+from autograder.classroom.sandbox import SandboxError, confinement, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.tasks import Task, Verdict, grader_digest
 from autograder.findings import KernelError
@@ -29,9 +29,11 @@ class Judge:
     def __init__(self) -> None:
         self._sandbox: Sandbox | None = None
         self._setting: object = None
+        self._unseen: list[str] = []
         self._obstacle, self._retry_at = "", 0.0
 
     def verdicts(self, task: Task) -> dict[str, Verdict]:
+        self._unseen = list(map(os.path.realpath, task.unseen))
         lost: dict[Cell, KernelError] = {}
         verdicts = {}
         for exercise_id in task.exercises:
@@ -79,6 +81,12 @@ class Judge:
         html = str(render(report))
         return Verdict(report.score / report.points, str(report), html, report.speed, kinds)
 
+    def blindfold(self) -> None:
+        """Runs in each forked child, where a kernel could make the compiler `#include` a file."""
+        if sys.platform == "linux" and self._unseen:
+            with contextlib.suppress(OSError):  # this kernel has no Landlock
+                confinement.hide_files(kinds.readable(), self._unseen)
+
     def _start(self, task: Task) -> Sandbox:
         # Failing takes seconds, which a whole class would pay for every exercise.
         if time.monotonic() < self._retry_at:
@@ -101,6 +109,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, hard))
     grader_digest()  # of the code as it is when it is imported
     judge = Judge()
+    os.register_at_fork(after_in_child=judge.blindfold)
     with (
         contextlib.closing(judge),
         contextlib.suppress(BrokenPipeError),

@@ -115,6 +115,6 @@ def _find_heading(
 
 
 def _cleaned(value: str) -> str:
-    value = " ".join(re.sub("[\u200b\ufeff]", "", value).split())
+    value = " ".join(re.sub("[\0\u200b\ufeff]", "", value).split())
     guarded = re.fullmatch(r"""="(.*)"|'(\d+)""", value)  # how spreadsheets keep leading zeros
     return guarded[1] or guarded[2] or "" if guarded else value

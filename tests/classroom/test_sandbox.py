@@ -8,14 +8,19 @@ import sys
 
 import pytest
 
+from autograder.classroom.generate import notebook_text, source_notebook
 from autograder.classroom.sandbox import SandboxError, choose, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.settings import Settings
 from autograder.classroom.workers import local_workers
 from autograder.cli import CommandError
+from autograder.exercises import find
+from autograder.exercises.spec import ValueExercise
 from autograder.findings import KernelError
+from autograder.grading import plan
 from autograder.grading.producing import unpack
-from autograder.lessons import Cell, lesson_of
+from autograder.lessons import Cell, lesson_of, lessons
+from autograder.lessons.notebooks import read_notebook
 from tests.classroom.classes import SECTORS
 
 slow = pytest.mark.slow
@@ -58,6 +63,22 @@ def test_an_answer_can_import_and_compute(sandbox):
         f"open({SEEN!r} + '/__init__.py').read()",
     )
     assert product.finding is None and "7" in product.payload
+
+
+@slow
+@pytest.mark.parametrize("sandbox", ["landlock"], indirect=True)
+@pytest.mark.parametrize("lesson", lessons(), ids=lambda lesson: lesson.name)
+def test_every_lesson_runs_in_the_sandbox(sandbox, lesson, tmp_path):
+    (path := tmp_path / "solved.ipynb").write_text(notebook_text(source_notebook(lesson)))
+    cells = read_notebook(path).cells
+    last = list(lesson.exercises)[-1]
+    for exercise_id, name in lesson.exercises.items():
+        if exercise_id != last and not isinstance(find(exercise_id), ValueExercise):
+            continue  # one kernel shows that the lesson's cells and imports work here
+        case = plan(find(exercise_id))[0]
+        with SandboxedAnswer(sandbox, cells, (exercise_id, name), 60, {}) as answer:
+            product = unpack(answer.produce(case.shape, case.seed))
+        assert product.finding is None and product.payload, exercise_id
 
 
 @slow

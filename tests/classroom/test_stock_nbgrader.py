@@ -57,15 +57,22 @@ def test_autograde_records_right_slow_wrong_and_empty(sandboxed, course):
     )
     work("calls").answer(ADD, calls).hand_in()
 
+    # Only at the timed shape, which is assembled before the simulator can refuse it.
+    include = f'#include "{course.secret_file}"\n__device__ void peek() {{}}'
+    peek = f"if n > 10**6: T.cuda.func_call('peek', source_code={include!r})\n        if i < n:"
+    work("includes").answer(ADD, solved(ADD).replace("if i < n:", peek)).hand_in()
+
     run("nbgrader", "autograde", WEEK, cwd=course.root)
     earned = scores(course, KERNELS, (ADD, TRANSPOSE))
     assert find(TRANSPOSE).result_points < earned.pop("slow")[1] < FULL[1]
-    assert earned == {"right": FULL} | dict.fromkeys(("wrong", "empty", "cheats", "calls"), (0, 0))
-    slow, cheats = (
+    nothing = "wrong", "empty", "cheats", "calls", "includes"
+    assert earned == {"right": FULL} | dict.fromkeys(nothing, (0, 0))
+    slow, cheats, includes = (
         (course.folder("autograded", WEEK, student) / f"{KERNELS}.ipynb").read_text()
-        for student in ("slow", "cheats")
+        for student in ("slow", "cheats", "includes")
     )
     assert "A bank conflict" in slow and "a hidden one" in cheats
+    assert "the timed shape" in includes and course.secret[:16] not in includes
 
     work("uncollected").hand_in()
     run("nbgrader", "export", cwd=course.root)

@@ -61,12 +61,25 @@ def restrict_system_calls() -> None:
 
 def restrict_files(readable: Sequence[str], unseen: Sequence[str]) -> None:
     """Landlock: leave only the right to read `readable`, but for the `unseen` paths inside it."""
-    ruleset = _system_call(_CREATE_RULESET, struct.pack("Q", _EVERY_FIRST_VERSION_RIGHT), 8, 0)
+    _landlock(_EVERY_FIRST_VERSION_RIGHT, readable, unseen)
+
+
+def hide_files(readable: Sequence[str], unseen: Sequence[str]) -> None:
+    """Landlock: give up reading what is `unseen`, but for any `readable` path inside it."""
+    _landlock(_READ_FILE, ["/", *readable], unseen)
+
+
+def _landlock(withdrawn: int, readable: Sequence[str], unseen: Sequence[str]) -> None:
+    ruleset = _system_call(_CREATE_RULESET, struct.pack("Q", withdrawn), 8, 0)
     for root in readable:
         for path, rights in _grants(Path(root).resolve(), [Path(path) for path in unseen]):
-            handle = os.open(path, os.O_PATH)
-            _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, handle), 0)
-            os.close(handle)
+            with contextlib.suppress(OSError):  # it has just gone, or is not ours to see
+                handle = os.open(path, os.O_PATH)
+                try:
+                    rule = struct.pack("=Qi", rights & withdrawn, handle)
+                    _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+                finally:
+                    os.close(handle)
     ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)))
     _system_call(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
@@ -74,13 +87,13 @@ def restrict_files(readable: Sequence[str], unseen: Sequence[str]) -> None:
 
 def _grants(path: Path, unseen: list[Path]) -> Iterator[tuple[Path, int]]:
     # A right covers everything beneath its path, so grant what lies around an unseen one.
-    if path in unseen or path.is_symlink():
+    if path in unseen or os.path.islink(path):
         return
-    if not path.is_dir():
+    if not os.path.isdir(path):
         yield path, _READ_FILE
     elif any(other.is_relative_to(path) for other in unseen):
         yield path, _READ_DIRECTORY
-        for child in path.iterdir():
+        for child in path.iterdir() if os.access(path, os.R_OK) else ():
             yield from _grants(child, unseen)
     else:
         yield path, _READ_FILE | _READ_DIRECTORY

@@ -12,24 +12,22 @@ import socket
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
+import autograder
 from autograder.classroom.sandbox import confinement, kinds
 from autograder.exercises import find
 from autograder.grading.producing import produce_here
 from autograder.lessons import Cell
 from autograder.lessons.answers import run_notebook
 
-# Imported once here, so that no guest spends its time on them.
-_WARM = ("tvm.script.tirx", "tvm.backend.cuda.lang.pipeline", "autograder.study")
-
 
 def serve(control: socket.socket, kind: str, unseen: list[str]) -> None:
-    for module in _WARM + (() if kind == "none" else ("pyseccomp",)):
-        import_module(module)
+    _warm_up(kind)
     readable = kinds.readable()
     os.dup2(1, 2)  # from here on, nobody reads what is printed
     control.sendall(b"ready\n")
@@ -43,6 +41,18 @@ def serve(control: socket.socket, kind: str, unseen: list[str]) -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         control.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _warm_up(kind: str) -> None:
+    """Import what lessons import, so that no guest spends its time on it."""
+    if kind != "none":
+        import_module("pyseccomp")
+    for name in autograder.__all__:
+        getattr(autograder, name)
+    for package in map(import_module, ("autograder.kit", "autograder.views")):
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            with contextlib.suppress(Exception):  # it matters only to a cell that imports it
+                import_module(module.name)
 
 
 def _be_guest(channel: int, kind: str, readable: list[str], unseen: list[str]) -> NoReturn:
