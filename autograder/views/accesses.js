@@ -34,7 +34,8 @@ function describe(lane, step, shared) {
   const place = shared
     ? `${span((first >> 2) % 32, (last >> 2) % 32, "bank")}, wavefront ${wavefront}`
     : `sector ${Math.floor(first / 32)}`;
-  return `Lane ${lane}: ${span(first, last, "byte")}, in ${place}.`;
+  const whole = shared ? " of the CTA's shared memory" : "";
+  return `Lane ${lane}: ${span(first, last, "byte")}${whole}, in ${place}.`;
 }
 
 function heading(shared) {

@@ -238,6 +238,9 @@ check("memory.transpose", transpose)
 #
 # Nothing obliges a row of the shared tile to be exactly as long as the data in it. Find a row
 # length that spreads a column over all 32 banks, change your kernel, and check it again.
+#
+# `estimate` models the time of any kernel. Here is the direct transpose at the size that `check`
+# times, to set beside your two.
 
 # %% tags=["explore"]
 estimate(direct_transpose(4096, 4096), gpu="B200")

@@ -157,14 +157,16 @@ access_map("memory.strided_copy")
 
 # %% [markdown]
 # `probe` times the last kernel that you checked, once for each value in a list. Every run below
-# delivers the same 4 MB. **Predict** the stride at which the time stops growing.
+# delivers the same 8 MB. **Predict** the stride at which the time stops growing.
 
 # %% tags=["explore"]
-probe("memory.strided_copy", n=2**20, offset=0, stride=[1, 2, 4, 8, 16])
+probe("memory.strided_copy", n=2**21, offset=0, stride=[1, 2, 4, 8, 16])
 
 # %% [markdown]
-# From a stride of 8 floats, each lane has a sector to itself, and the count cannot pass 32. A real
-# card may slow down once more at 16, because its DRAM can deliver sectors in pairs.
+# The sectors double with the stride. The time follows only once they fill the memory's bandwidth:
+# at small strides, this kernel spends most of its time starting CTAs and waiting. From a stride of
+# 8 floats, each lane has a sector to itself, and the count cannot pass 32. A real card may slow
+# down once more at 16, because its DRAM can deliver sectors in pairs.
 #
 # ## Banks
 #
@@ -187,8 +189,8 @@ probe("memory.strided_copy", n=2**20, offset=0, stride=[1, 2, 4, 8, 16])
 # that bank, its second at row 1, and so on.
 #
 # One load is too quick to time. So add up `turns` words, beginning at the lane's start and moving
-# on by one word each turn, wrapping around at 1,024. All lanes move together, so every load has
-# the same conflict.
+# on by 33 words each turn (one row down, one bank along), wrapping around at 1,024. All lanes move
+# together, so every load has the same conflict.
 #
 # A `range` loop in a kernel is a real loop on the GPU. A variable such as `total` lives in a
 # register, and its first value fixes its type.
@@ -210,7 +212,7 @@ def bank_conflict(ways, turns, ctas):
         ### BEGIN SOLUTION
         start = (lane % ways) * 32 + lane // ways
         for turn in range(turns):
-            total += table[(start + turn) % 1024]
+            total += table[(start + 33 * turn) % 1024]
         ### END SOLUTION
         Sums[cta, thread] = total
 
@@ -222,8 +224,9 @@ check("memory.bank_conflict", bank_conflict)
 
 # %% [markdown] why="memory.bank_conflict"
 # `lane // ways` is the group, and so the bank. `lane % ways` is the place in the group, and so the
-# row, and rows are 32 words apart. Adding `turn` rotates the banks but keeps each group together.
-# The address has to change from turn to turn, or the compiler would load it only once.
+# row, and rows are 32 words apart. Each turn rotates the banks but keeps the groups together. The
+# step of 33 stops the compiler from helping: it would load a repeated address only once, and could
+# merge neighbouring words into one wide load.
 
 # %% [markdown]
 # Here is your 4-way conflict. Each column is a bank, and each row is a wavefront. Move the slider
@@ -233,10 +236,11 @@ check("memory.bank_conflict", bank_conflict)
 access_map("memory.bank_conflict", instruction="ld.shared")
 
 # %% [markdown]
-# An SM serves one wavefront per cycle. **Predict** how the time grows with `ways`.
+# An SM serves one wavefront per cycle. **Predict** how the time grows with `ways`, beyond the few
+# microseconds that it takes to launch the kernel and fill the table.
 
 # %% tags=["explore"]
-probe("memory.bank_conflict", turns=512, ctas=1184, ways=[1, 2, 4, 8, 16, 32])
+probe("memory.bank_conflict", turns=128, ctas=592, ways=[1, 2, 4, 8, 16, 32])
 
 # %% [markdown]
 # ## Exercise: a broadcast
@@ -285,9 +289,13 @@ def polynomial(n, terms):
 check("memory.broadcast", polynomial)
 
 # %% [markdown] why="memory.broadcast"
-# The index `k` is the same in every lane, so each read is a broadcast and takes one wavefront.
-# The barrier stands outside the `if`, because every thread of the CTA has to reach it, including
-# those that copied nothing.
+# The index `k` is the same in every lane, so each read is a broadcast. The barrier stands outside
+# the `if`, because every thread of the CTA has to reach it, including those that copied nothing.
+
+# %% [markdown]
+# A cell marked ×32 is one word going to the whole warp. You may see four side by side: the
+# assembler merges loads of neighbouring words into one 16-byte load, which as a broadcast takes
+# two wavefronts in place of four.
 
 # %% tags=["explore"]
 access_map("memory.broadcast", instruction="ld.shared")

@@ -188,9 +188,9 @@ check("memory.littles_law", loads_in_flight)
 # equal share. It rounds up because one load fewer would leave the memory idle part of the time.
 
 # %% [markdown]
-# An SM holds at most 2,048 threads. With one float each, that is 8 KB in flight, where a B200 at
-# 8 TB/s and 500 ns wants 27 KB. More threads cannot close the gap. Two things can: wider loads,
-# and more loads per thread.
+# An SM holds at most 2,048 threads. With one float each, that is 8 KB in flight, where reading
+# 8 TB/s on a B200 with a latency of 400 ns would take 22 KB. More threads cannot close the gap.
+# Two things can: wider loads, and more loads per thread.
 #
 # ## Wider loads
 #
@@ -315,17 +315,23 @@ check("memory.tuned_copy", tuned_copy)
 # %% [markdown] why="memory.tuned_copy"
 # No load depends on another, so the warp issues them all and first waits at the first store. A
 # thread's loads are a whole slice apart, which keeps each one coalesced across the warp. The
-# compiler can sometimes move loads ahead of stores by itself, but only when it can prove that they
-# do not overlap and judges the registers well spent. Two loops make the order explicit.
+# assembler would find this order from one unrolled loop too, because it knows that `A` and `B` do
+# not overlap. It cannot do so across the trips of a real loop, or within one buffer.
 
 # %% [markdown]
 # With one CTA on each of the B200's SMs, every step of `depth` adds 4 KB in flight per SM.
 # **Predict**, with your `loads_in_flight` and the HBM latency from your chase, the depth at which
-# the bandwidth levels off. It counts the bytes read and the bytes written.
+# the bandwidth levels off. It counts the bytes read and the bytes written. Nothing waits for a
+# store, so ask for half of the 8 TB/s.
 
 # %% tags=["explore"]
 n = 148 * 1024 * 96
 probe("memory.tuned_copy", n=n, ctas=148, depth=[1, 2, 4, 8, 16], moved=2 * 4 * n)
+
+# %% [markdown]
+# Expect to need a little more than you predicted. The chase timed an idle memory, and in a busy
+# one each load also waits in a queue. The level is below 8 TB/s because DRAM never delivers its
+# paper figure, and because the launch takes a few microseconds of so short a run.
 
 # %% [markdown] question="memory.latency_and_bandwidth" points=2
 # **Question.** A new card has twice the bandwidth of the old one, with the same latency and the

@@ -275,8 +275,10 @@ check("memory.rmsnorm", rmsnorm)
 # the first few that comes from a cache.
 
 # %% [markdown]
-# Here is your kernel on the B200's roofline. Point at it to see how close it is to its ceiling.
-# The slider moves the roof's bandwidth, to show which kernels a faster memory would help.
+# Here are two of your kernels on the B200's roofline. They use no tensor cores, so the flat roof
+# is that of ordinary float32 arithmetic, and the slope is the bandwidth that HBM can sustain.
+# Choose a kernel to see how close it is to its ceiling. The slider shows what another memory would
+# do to that ceiling. Why is `cta_sums` so much further below the slope? Count its bytes in flight.
 
 # %% tags=["explore"]
 roofline("memory.rmsnorm", "memory.cta_sum")

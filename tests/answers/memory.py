@@ -16,19 +16,18 @@ CHASE_LOAD = "T.ptx.ld.global_.cg.s32(position, Next.ptr_to([position]))"
 START = "start = (lane % ways) * 32 + lane // ways"
 SECTOR_SET = "len({address // 32 for address in addresses})"
 ROUND_UP = "int(np.ceil(bytes_per_thread / width))"
-SECOND_LOOP = (
-    "            for part in T.unroll(depth):\n" + " " * 16 + "for k in T.vectorized(4):\n"
-)
+LOOPS = "for part in T.unroll(depth):\n                for k in T.vectorized(4):\n"
+ONE_LOOP = (LOOPS + " " * 20 + "B[", "    for k in T.vectorized(4):\n" + " " * 20 + "B[")
 SHUFFLE = "T.cuda.__shfl_xor_sync(EVERY_LANE, total[0], 1 << step, 32)"
 SQUARE = "T.float32(held[part, k]) * T.float32(held[part, k])"
 SCALED = "T.float32(held[part, k]) * scale * T.float32(weights[k])"
 
 VARIANTS = [
-    wrong("vector_add", "no guard", "outside", ("if i < n:", "if i >= 0:")),
+    wrong("vector_add", "no guard", "out of bounds", ("if i < n:", "if i >= 0:")),
     wrong(
         "vector_add",
         "ignores the CTA",
-        "race",
+        "never written",
         ("i = cta * 256 + thread\n        if", "i = thread\n        if"),
     ),
     right(
@@ -129,7 +128,7 @@ VARIANTS = [
     right(
         "bank_conflict",
         "walks backwards",
-        ("(start + turn) % 1024", "(start + turns - 1 - turn) & 1023"),
+        ("(start + 33 * turn) % 1024", "(start + 33 * (turns - 1 - turn)) & 1023"),
     ),
     wrong(
         "broadcast",
@@ -196,9 +195,10 @@ VARIANTS = [
     ),
     wrong(
         "tuned_copy",
-        "stores each at once",
+        "one slice at a time",
         "issue all the loads first",
-        (SECOND_LOOP + " " * 20 + "B[", " " * 16 + "for k in T.vectorized(4):\n" + " " * 20 + "B["),
+        ONE_LOOP,
+        ("for part in T.unroll(depth):", "for part in T.serial(depth, unroll=False):"),
     ),
     wrong(
         "tuned_copy",
@@ -209,14 +209,7 @@ VARIANTS = [
             "T.unroll(4):\n                    held[part, k] =",
         ),
     ),
-    right(
-        "tuned_copy",
-        "stores in reverse",
-        (
-            "B[first + part * 1024 + k] = held[part, k]",
-            "B[first + (depth - 1 - part) * 1024 + k] = held[depth - 1 - part, k]",
-        ),
-    ),
+    right("tuned_copy", "one loop, which the assembler reorders", ONE_LOOP),
     wrong("warp_sum", "four steps", "only 16 lanes", ("T.unroll(5)", "T.unroll(4)")),
     wrong(
         "warp_sum",

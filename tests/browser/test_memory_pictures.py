@@ -34,7 +34,7 @@ PICTURES = [
 def operate_banks(banks):
     expect(banks.locator(".summary")).to_contain_text("32 wavefronts")
     banks.get_by_role("button", name="Lane 5", exact=True).click()
-    expect(banks.locator(".detail")).to_contain_text("bytes 1280 to 1283, in bank 0, wavefront 6")
+    expect(banks.locator(".detail")).to_contain_text("shared memory, in bank 0, wavefront 6")
     banks.get_by_label("Execution").press("ArrowRight")
     expect(banks.locator(".detail")).to_contain_text("in bank 4,")
     banks.get_by_label("Warp", exact=True).select_option(label="CTA 0, warp 2")

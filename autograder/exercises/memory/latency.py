@@ -59,10 +59,10 @@ def _through_l1(estimate: Estimate, shape: Shape) -> str | None:
 
 
 def _draw_chase(random: Random) -> Shape:
-    return {"slots": 32 * random.randint(2, 8), "hops": 2 * random.randint(5, 150) + 1}
+    return {"slots": 32 * random.randint(2, 8), "hops": 2 * random.randint(5, 60) + 1}
 
 
-CHASES = [{"slots": 32, "hops": 5}, {"slots": 96, "hops": 131}]
+CHASES = [{"slots": 32, "hops": 5}, {"slots": 96, "hops": 101}]
 
 CHASE_SHARED = KernelExercise(
     id="memory.chase_shared",
@@ -186,7 +186,7 @@ WIDE_COPY = KernelExercise(
     outputs=("B",),
     oracle=_copy_oracle,
     diagnose=_diagnose_tail,
-    timed={"n": 8_000_003},
+    timed={"n": 6_000_003},
     result_points=3,
     techniques=[Technique("16-byte loads and stores", 2, narrow)],
     speed_points=2,

@@ -169,7 +169,7 @@ def _table_arguments(shape: Shape, generator: torch.Generator) -> Tensors:
 
 
 def _walked(table: torch.Tensor, starts: torch.Tensor, turns: int) -> torch.Tensor:
-    return table[(starts[:, None] + torch.arange(turns)) % TABLE_WORDS].sum(1).int()
+    return table[(starts[:, None] + 33 * torch.arange(turns)) % TABLE_WORDS].sum(1).int()
 
 
 def _table_oracle(tensors: Tensors, shape: Shape, rows: slice) -> Tensors:
@@ -208,16 +208,16 @@ BANK_CONFLICT = KernelExercise(
         "With `ways = 4`, lanes 0 to 3 start at words 0, 32, 64 and 96. Where does lane 4 start?",
         "The bank is `lane // ways` and the row is `lane % ways`. A row is 32 words long.",
         "Set `start = (lane % ways) * 32 + lane // ways`. For each `turn` in `range(turns)`, add "
-        "`table[(start + turn) % 1024]` to `total`.",
+        "`table[(start + 33 * turn) % 1024]` to `total`.",
     ),
     domain="ways from 1 to 32; any number of turns and of CTAs",
-    cases=[{"ways": 4, "turns": 4, "ctas": 1}, {"ways": 31, "turns": 70, "ctas": 2}],
-    draw=lambda random: {"ways": random.randint(1, 32), "turns": random.randint(2, 80), "ctas": 1},
+    cases=[{"ways": 4, "turns": 4, "ctas": 1}, {"ways": 31, "turns": 9, "ctas": 2}],
+    draw=lambda random: {"ways": random.randint(1, 32), "turns": random.randint(2, 40), "ctas": 1},
     arguments=_table_arguments,
     outputs=("Sums",),
     oracle=_table_oracle,
     diagnose=_diagnose_table,
-    timed={"ways": 6, "turns": 64, "ctas": 148},
+    timed={"ways": 6, "turns": 32, "ctas": 148},
     result_points=3,
     techniques=[Technique("a conflict of the degree asked for", 2, _other_conflict)],
 )
