@@ -18,7 +18,7 @@
 # | softmax | a warpgroup | turns scores into weights |
 # | correction | a warpgroup | rescales the output, and divides it at the end |
 # | multiplier | a warp | issues both MMAs |
-# | loader | a warp | fetches Q, then K0, V0, K1, V1 and so on, into a ring of three stages |
+# | loader | a warp | fetches Q, then K0, V0, K1, V1 and so on, into a ring of four stages |
 # | storer | a warp | sends the finished tile to global memory |
 #
 # The loader runs ahead, as in the GEMM. The new idea is the correction warpgroup. A block's factor

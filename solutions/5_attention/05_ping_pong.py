@@ -327,6 +327,6 @@ race(
 # One point each for any two of:
 # - TMEM: a tile takes 128 columns of scores and 128 of output, and two tiles fill all 512.
 # - Registers: three softmax warpgroups at 200 a thread need 76,800, and an SM has 65,536.
-# - Shared memory: Q, staging and the ring already take 224 of 228 KiB, and a tile needs 64 more.
+# - Shared memory: Q, staging and the ring already take 224 of 228 KiB, and a tile needs 32 more.
 # - The exp2 unit: its work grows with the tiles just as the tensor core's does, so little is won.
 # ### END RUBRIC

@@ -9,13 +9,14 @@ from tvm.script import tirx as T
 from autograder.kit.attention.plan import Plan
 from autograder.kit.attention.tiles import TILE, allocate_tmem, free_tmem, tmem_tiles
 
-STAGES = 3  # K and V blocks take turns in one ring
+# K and V blocks take turns in one ring. Sharing one staging tile leaves room for a fourth stage.
+STAGES = 4
 Columns = Mapping[str, Sequence[int]]  # scores, weights, output -> each tile's first TMEM column
 
 
 @T.meta_class
 class Cta:
-    """Buffers and barriers. A barrier has a slot for each query tile, or each stage of the ring."""
+    """Buffers and barriers. Unless it says otherwise, a barrier has a slot for each query tile."""
 
     def __init__(self, plan: Plan, columns: Columns, tensors: tuple[Any, ...], ids: Sequence[Any]):
         self.plan = plan
@@ -27,7 +28,7 @@ class Cta:
         self.pool = pool = T.SMEMPool()
         self.q = pool.alloc_tcgen05_mma_AB((2, TILE, TILE), plan.dtype)
         self.kv = pool.alloc_tcgen05_mma_AB((STAGES, TILE, TILE), plan.dtype)
-        self.staging = pool.alloc_tcgen05_mma_AB((2, TILE, TILE), plan.dtype)
+        self.staging = pool.alloc_tcgen05_mma_AB((TILE, TILE), plan.dtype)
         self.mailbox = pool.alloc((plan.tiles, TILE), "float32")
         self.tmem_address = pool.alloc((1,), "uint32")
 
@@ -39,8 +40,8 @@ class Cta:
 
         self.q_loaded = barrier(TMABar, 1)
         self.q_consumed = barrier(TCGen05Bar, 1, free=True)
-        self.kv_loaded = barrier(TMABar, 1, STAGES)
-        self.kv_consumed = barrier(TCGen05Bar, 1, STAGES, free=True)
+        self.kv_loaded = barrier(TMABar, 1, slots=STAGES)
+        self.kv_consumed = barrier(TCGen05Bar, 1, slots=STAGES, free=True)
         self.scored = barrier(TCGen05Bar, 1)
         self.posted = barrier(MBarrier, TILE)
         self.collected = barrier(MBarrier, TILE, free=True)
@@ -48,8 +49,8 @@ class Cta:
         self.mostly_weighted = barrier(MBarrier, TILE)
         self.weighted = barrier(MBarrier, TILE)
         self.accumulated = barrier(TCGen05Bar, 1)
-        self.staged = barrier(MBarrier, TILE)
-        self.stored = barrier(MBarrier, 1, free=True)
+        self.staged = barrier(MBarrier, TILE, slots=1)
+        self.stored = barrier(MBarrier, 1, slots=1, free=True)
         pool.commit()
 
         self.scores = tmem_tiles(columns["scores"])
@@ -60,6 +61,7 @@ class Cta:
         self.ring = PipelineState(STAGES, phase=0)
         self.per_block = PipelineState(1, phase=0)
         self.per_letter = PipelineState(1, phase=0)
+        self.per_tile = PipelineState(1, phase=0)
         self.per_task = PipelineState(1, phase=0)
 
 

@@ -68,12 +68,13 @@ def storer(cta: Cta, task: Task) -> None:
     """One warp. It sends each finished tile from shared to global memory."""
     for tile in T.unroll(cta.plan.tiles):
         box = query_box(cta.Out, cta, task, tile)
-        cta.staged.wait(tile, cta.per_task.phase)
+        cta.staged.wait(0, cta.per_tile.phase)
         if T.cuda.elect_sync():
-            Tx.copy_async(box, cta.staging[tile, :, :], dispatch="tma_auto")
+            Tx.copy_async(box, cta.staging[:, :], dispatch="tma_auto")
             T.ptx["cp.async.bulk.commit_group"]()
-            T.ptx["cp.async.bulk.wait_group"](0)
-            cta.stored.arrive(tile)
+            T.ptx["cp.async.bulk.wait_group.read"](0)
+            cta.stored.arrive(0)
+        cta.per_tile.advance()
 
 
 def next_stage(cta: Cta) -> Any:
@@ -145,7 +146,7 @@ def finish(cta: Cta) -> None:
     for tile in T.serial(cta.plan.tiles, unroll=False):
         collect(cta, tile, total)
         inverse: T.let = T.Select(total[0] > 0, 1 / total[0], T.float32(0))  # no keys: zeros
-        cta.stored.wait(tile, cta.per_task.phase)
+        cta.stored.wait(0, cta.per_tile.phase)
         cta.accumulated.wait(tile, cta.per_task.phase)
         fence_after_sync()
         for part in T.unroll(4):
@@ -153,7 +154,8 @@ def finish(cta: Cta) -> None:
             wait_for_tmem_loads()
             Tx.mul(exact, exact, inverse)
             Tx.cast(rounded, exact)
-            Tx.wg.copy(cta.staging[tile, :, quarter(part)], as_tile(rounded))
+            Tx.wg.copy(cta.staging[:, quarter(part)], as_tile(rounded))
         fence_before_sync()
         fence_for_engines()
-        cta.staged.arrive(tile)
+        cta.staged.arrive(0)
+        cta.per_tile.advance()
