@@ -1,7 +1,7 @@
-"""Bundle every reference kernel that a card can run, and tabulate what the card made of them."""
+"""Bundle every reference kernel that a card can run."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,7 @@ from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise, Shape
 from autograder.findings import KernelError
 from autograder.gpu.jobs import Job
-from autograder.grading.cases import Case
 from autograder.grading.producing import produce, unpack
-from autograder.grading.tensors import Arguments
-from autograder.isolation import isolated
 from autograder.lessons import lesson_of, load_answers
 from autograder.measuring import bundle
 
@@ -99,43 +96,3 @@ def pack_references(folder: Path, arch: str, sms: int, only: Sequence[str] = ())
         job.save(folder / f"{trial.name}.job")
         packed += 1
     return packed
-
-
-def table(record: Mapping[str, Any]) -> str:
-    """A result file as a Markdown table, with today's modelled times beside the measured ones."""
-    card = record["card"]
-    lines = [
-        "| Reference | Measured, µs | Spread | Modelled, µs | Error | Speed beside libraries |",
-        "|---|--:|--:|--:|--:|---|",
-    ]
-    for trial in trials():
-        entry = record["jobs"].get(trial.name)
-        if not entry or entry.get("shape", trial.shape) != trial.shape:
-            continue
-        if "error" in entry:
-            lines.append(f"| `{trial.name}` | failed | | | | {entry['error'].splitlines()[0]} |")
-            continue
-        measured, modelled = entry["seconds"], modelled_seconds(trial, card)
-        model = f"{modelled * 1e6:,.1f} | {modelled / measured - 1:+.0%}" if modelled else "|"
-        beside = ", ".join(
-            f"{rival['seconds'] / measured:.3f} x {name}" for name, rival in entry["rivals"].items()
-        )
-        timing = f"{measured * 1e6:,.1f} | {entry['spread']:.1%}"
-        lines.append(f"| `{trial.name}` | {timing} | {model} | {beside} |")
-    return "\n".join([f"Measured on {card['name']}, {record['date']}, with a cold L2.", "", *lines])
-
-
-def modelled_seconds(trial: Trial, card: Mapping[str, Any]) -> float | None:
-    """None if the time model does not know the card."""
-    from autograder.timing import estimate
-
-    gpu = next((name for name in ("B200", "H100", "H200") if name in card["name"]), None)
-    if not gpu:
-        return None
-
-    def model() -> float | None:
-        arguments = Arguments(trial.exercise, Case(trial.shape, 0))
-        result = estimate(trial.kernel(card["sms"]), *arguments, gpu=gpu)
-        return None if result.findings else result.seconds
-
-    return isolated(model, "Modelling the kernel", seconds=600)

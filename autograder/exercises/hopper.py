@@ -1,0 +1,337 @@
+"""Module 6: GEMM and attention on Hopper."""
+
+from functools import partial
+from random import Random
+from typing import Any
+
+import torch
+
+from autograder.exercises.engines.evidence import programs
+from autograder.exercises.memory.evidence import used
+from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.timing.results import Estimate
+
+TILE = 128
+CONSUMER_REGISTERS = 224
+_DTYPES = ("float16", "bfloat16")
+
+_on_hopper = partial(KernelExercise, arch="sm_90a", gpu="H100")
+
+
+def _normal(shape: Shape, generator: torch.Generator, *size: int) -> torch.Tensor:
+    return torch.randn(size, generator=generator).to(getattr(torch, shape.get("dtype", "float16")))
+
+
+def _rounding(shape: Shape) -> float:
+    return 2**-7 if shape.get("dtype") == "bfloat16" else 2**-10
+
+
+def _tile_operands(shape: Shape, generator: torch.Generator) -> Tensors:
+    a, b = (_normal(shape, generator, rows, shape["k"]) for rows in (64, shape["n"]))
+    return {"A": a, "B": b, "D": torch.empty(64, shape["n"])}
+
+
+def _operands(shape: Shape, generator: torch.Generator) -> Tensors:
+    a, b = (_normal(shape, generator, shape[rows], shape["K"]) for rows in "MN")
+    return {"A": a, "B": b, "D": a.new_empty(shape["M"], shape["N"])}
+
+
+def _product(given: Tensors, shape: Shape, rows: Any) -> Tensors:
+    return {"D": given["A"][rows].float() @ given["B"].float().T}
+
+
+def _draw_gemm(random: Random, m: int, k: int, **choices: Any) -> Shape:
+    sizes = {"M": m * random.randint(1, 3), "N": 256 * random.randint(1, 2)}
+    sizes["K"] = k * random.randint(1, 640 // k)
+    return sizes | {name: random.choice(options) for name, options in choices.items()}
+
+
+_gemm = partial(
+    _on_hopper,
+    timed={"M": 4096, "N": 4096, "K": 4096},
+    arguments=_operands,
+    outputs=("D",),
+    oracle=_product,
+    # The tensor core's sums truncate, so their error grows with K.
+    tolerance=lambda shape: Tolerance(1e-3 + 1e-6 * shape["K"], _rounding(shape)),
+    minimum_tensor_flops=lambda shape: 2 * shape["M"] * shape["N"] * shape["K"],
+)
+
+
+def _heads(shape: Shape, generator: torch.Generator) -> Tensors:
+    kv_heads = shape.get("kv_heads", shape["heads"])
+    q, k, v = (
+        _normal(shape, generator, heads, shape["tokens"], TILE)
+        for heads in (shape["heads"], kv_heads, kv_heads)
+    )
+    if shape.get("_peaked"):
+        # Scores that grow along the keys overflow the weights unless the true maximum is taken.
+        k *= torch.linspace(1, 24, shape["tokens"])[:, None]
+    return {"Q": q, "K": k, "V": v, "Out": torch.empty_like(q)}
+
+
+def _attend(given: Tensors, shape: Shape, rows: Any) -> Tensors:
+    heads = torch.arange(shape["heads"])[rows]
+    shared = heads // (shape["heads"] // len(given["K"]))
+    q, k, v = given["Q"][heads], given["K"][shared], given["V"][shared]
+    attend = torch.nn.functional.scaled_dot_product_attention
+    out = attend(*(x.float()[None] for x in (q, k, v)), is_causal=shape.get("causal", False))
+    return {"Out": out[0]}
+
+
+def _attention_flops(shape: Shape) -> int:
+    return 4 * shape["heads"] * shape["tokens"] ** 2 * TILE // (2 if shape.get("causal") else 1)
+
+
+def _draw_attention(random: Random) -> Shape:
+    kv_heads = random.randint(1, 2)
+    return {
+        "heads": kv_heads * random.randint(1, 2),
+        "kv_heads": kv_heads,
+        "tokens": random.randint(1, 400),
+        "causal": random.random() < 0.5,
+        "dtype": random.choice(_DTYPES),
+        "sms": 3,
+    }
+
+
+_attention = partial(
+    _on_hopper,
+    arguments=_heads,
+    outputs=("Out",),
+    oracle=_attend,
+    tolerance=lambda shape: Tolerance(3 * _rounding(shape), 2 * _rounding(shape)),
+    minimum_tensor_flops=_attention_flops,
+)
+
+
+def _warps(estimate: Estimate, instruction: str) -> set[int]:
+    return {warp for usage in used(estimate, instruction) for warp in usage.warps}
+
+
+def _not_one_product(estimate: Estimate, shape: Shape) -> str | None:
+    done, needed = sum(u.flops for u in used(estimate, "wgmma")), 2 * 64 * shape["n"] * shape["k"]
+    return None if done == needed else f"The product is {needed:,} FLOP, and wgmma did {done:,}."
+
+
+def _drained(estimate: Estimate, shape: Shape) -> str | None:
+    waits = used(estimate, "wgmma.wait")
+    draining = sum(usage.count for usage in waits if usage.detail["pending"] == 0)
+    if 2 * draining < sum(usage.count for usage in waits):
+        return None
+    return (
+        "Most waits are `wgmma_wait(0)`, which leaves the tensor core nothing queued. "
+        "Wait only for the block before this one."
+    )
+
+
+def _roles_mixed(estimate: Estimate, shape: Shape) -> str | None:
+    loading, multiplying = _warps(estimate, "tma.load"), _warps(estimate, "wgmma")
+    if loading and not loading & multiplying:
+        return None
+    return "The loads should come by TMA from a warp that issues no wgmma."
+
+
+def _registers_not_traded(estimate: Estimate, shape: Shape) -> str | None:
+    trades = used(estimate, "setmaxnreg")
+    rich = {w for u in trades if u.detail["registers"] >= CONSUMER_REGISTERS for w in u.warps}
+    if poor := sorted(_warps(estimate, "wgmma") - rich):
+        return f"Consumer warps {poor} never raise their registers to {CONSUMER_REGISTERS} or more."
+    return None
+
+
+def _not_multicast(estimate: Estimate, shape: Shape) -> str | None:
+    if any(usage.detail.get("multicast") for usage in used(estimate, "tma.load")):
+        return None
+    return "No load is multicast, so both CTAs of a pair ask L2 for all of B."
+
+
+def _stores_in_the_open(estimate: Estimate, shape: Shape) -> str | None:
+    for program in programs(estimate):
+        multiplying = False
+        for step in program:
+            if step.instruction == "wgmma":
+                multiplying = True
+            elif step.instruction == "wgmma.wait" and step.detail["pending"] == 0:
+                multiplying = False
+            elif step.instruction == "tma.store" and multiplying:
+                return None
+    return "Each tile is stored with no MMA running. Send it during the next tile's first blocks."
+
+
+def _weights_leave_registers(estimate: Estimate, shape: Shape) -> str | None:
+    stored = sum(usage.bytes for usage in used(estimate, "st.shared", "stmatrix"))
+    output = shape["heads"] * shape["tokens"] * TILE * 2
+    if stored <= output:
+        return None
+    return (
+        f"Threads store {stored:,} bytes to shared memory, and the output is only {output:,}. "
+        "Weights and maxima should stay in registers."
+    )
+
+
+def _no_turns(estimate: Estimate, shape: Shape) -> str | None:
+    blocks = estimate.counters["tensor_flops"] // (4 * 16 * TILE * TILE)  # over all warps
+    if sum(usage.count for usage in used(estimate, "bar.arrive")) >= blocks:
+        return None
+    return "The consumers do not take turns: each should take and pass the turn for every block."
+
+
+def _softmax_in_the_open(estimate: Estimate, shape: Shape) -> str | None:
+    if any(usage.detail["pending"] for usage in used(estimate, "wgmma.wait")):
+        return None
+    return "Every wait is `wgmma_wait(0)`, so no softmax runs beside its own warpgroup's product."
+
+
+EXERCISES = [
+    _on_hopper(
+        id="hopper.wgmma",
+        title="One wgmma tile",
+        hints=(
+            "Only the descriptor's first field depends on the tile. The other two that matter are "
+            "constants. A group is a fence, some instructions and a commit.",
+            "The start is `address >> 4`, kept to 14 bits. Atoms are 1,024 bytes apart, which is "
+            "64 in the stride field. Step `s` of a panel is `32 * s` bytes in, for both operands.",
+            "Return `start | T.uint64(64 << 32 | 1 << 62)`. In a `T.unroll(4)` loop call "
+            '`wgmma(acc, advanced(a, 32 * step), ..., step > 0 or not first, "float16")`. The '
+            "kernel calls `multiply_panel` at columns 0, 64 and so on, and then `wgmma_wait(0)`.",
+        ),
+        domain="A is 64 x k and B is n x k in float16; n is 32 to 256 by 32; k is 64 to 256 by 64",
+        cases=[{"n": 32, "k": 64}, {"n": 96, "k": 192}],
+        draw=lambda random: {"n": 32 * random.randint(1, 8), "k": 64 * random.randint(1, 4)},
+        timed={"n": 128, "k": 64},
+        arguments=_tile_operands,
+        outputs=("D",),
+        oracle=_product,
+        tolerance=lambda shape: Tolerance(1e-3, 1e-3),
+        minimum_tensor_flops=lambda shape: 2 * 64 * shape["n"] * shape["k"],
+        result_points=7,
+        techniques=[Technique("One product on wgmma", 3, _not_one_product)],
+    ),
+    _gemm(
+        id="hopper.pipeline",
+        title="A TMA pipeline for wgmma",
+        hints=(
+            "The body has five steps: wait for the data, start the group, wait for a group, meet, "
+            "and load.",
+            "`wgmma_wait(1)` means that block `k - 1` is finished in this warp, and a "
+            "`T.cuda.cta_sync()` extends that to all of them. Which block goes into its stage?",
+            "`loaded.wait(stage, k // STAGES % 2)`, then `multiply_panel` with `first` as "
+            "`k == 0`, the wait and the barrier, and last `load(k + STAGES - 1)`.",
+        ),
+        domain="float16; M a multiple of 128, N of 256 and K of 64",
+        cases=[{"M": 128, "N": 256, "K": 64}, {"M": 256, "N": 512, "K": 640}],
+        draw=lambda random: _draw_gemm(random, 128, 64),
+        result_points=5,
+        techniques=[Technique("A group stays queued", 2, _drained)],
+        speed_points=3,
+    ),
+    _gemm(
+        id="hopper.specialise",
+        title="A producer and two consumers",
+        hints=(
+            "Each side waits on the barrier that the other arrives on, and advances its own copy "
+            "of `cta.ring` once for each block.",
+            "After `wgmma_wait(1)`, the finished block is in `cta.previous_stage()`, unless `k` is "
+            "0. All 128 threads of the producer's warpgroup lower their registers.",
+            "The producer waits on `consumed`, calls `cta.loaded.arrive(cta.ring.stage, "
+            "STAGE_BYTES)`, loads and advances. Under `if cta.warpgroup == 2:` come "
+            "`lower_registers(40)` and the elected thread of warp 0; under `else:`, "
+            "`raise_registers(232)` and the consumer.",
+        ),
+        domain="float16 or bfloat16; M a multiple of 128, N of 256 and K of 64",
+        cases=[
+            {"M": 128, "N": 256, "K": 64},
+            {"M": 256, "N": 512, "K": 640, "dtype": "bfloat16"},
+        ],
+        draw=lambda random: _draw_gemm(random, 128, 64, dtype=_DTYPES),
+        result_points=4,
+        techniques=[
+            Technique("Loads have a warp of their own", 1, _roles_mixed),
+            Technique("Consumers get the registers", 2, _registers_not_traded),
+            Technique("A group stays queued", 1, _drained),
+        ],
+        speed_points=2,
+    ),
+    _gemm(
+        id="hopper.cluster",
+        title="Persistent pairs with an overlapped epilogue",
+        hints=(
+            "The CTA of rank r loads rows `128 * r` onwards of the block of B, to the same rows of "
+            "`Bs`. The consumer is the plain one in a loop, with the sends moved.",
+            "Lanes 0 and 1 can each arrive in one CTA. While a tile is multiplied, `packed` holds "
+            "the tile of `turn - 1`, if there was one. The last tile has no successor to hide in.",
+            "After `consume_block(cta, k, release_to_pair)`, if `turn > 0`, loop over "
+            "`T.unroll(PARTS)` and call `send_part(cta, turn - 1, part)` where `k == part`. End "
+            "each tile with `finish_tile`, and the last also with `send_tile`.",
+        ),
+        domain="float16 or bfloat16; M, N and K multiples of 256",
+        cases=[
+            {"M": 256, "N": 256, "K": 512, "sms": 2},
+            {"M": 1280, "N": 256, "K": 256, "dtype": "bfloat16", "sms": 4},
+        ],
+        draw=lambda random: _draw_gemm(random, 256, 256, dtype=_DTYPES, sms=(2, 4)),
+        result_points=5,
+        techniques=[
+            Technique("The pair shares B", 2, _not_multicast),
+            Technique("Stores hide behind the next tile", 2, _stores_in_the_open),
+        ],
+        speed_points=3,
+    ),
+    _attention(
+        id="hopper.attention",
+        title="Attention with the weights in registers",
+        hints=(
+            "Row `row` is in the registers whose `i // 2 % 2` is `row`. The operand takes the "
+            "accumulator's registers two at a time, in their own order.",
+            "The `j`-th score of a row is register `j // 2 * 4 + 2 * row + j % 2`. After the "
+            "thread's own 32, take the maximum with `from_lane(top, 1)` and `from_lane(top, 2)`. "
+            "Sixteen keys of V are 2,048 bytes.",
+            "Word `i` packs scores `2 * i` and `2 * i + 1`. Between a fence and a commit, eight "
+            "steps call `wgmma(cta.output, four(cta.weights, step), advanced(v, 2048 * step), "
+            "True, cta.dtype, transposed=True)`.",
+        ),
+        domain="float16 or bfloat16; head dimension 128; tokens a multiple of 128",
+        cases=[
+            {"heads": 1, "tokens": 128},
+            {"heads": 2, "tokens": 384, "_peaked": True, "sms": 4},
+        ],
+        draw=lambda random: {
+            "heads": random.randint(1, 3),
+            "tokens": TILE * random.randint(1, 3),
+            "dtype": random.choice(_DTYPES),
+            "_peaked": True,
+            "sms": 3,
+        },
+        timed={"heads": 16, "tokens": 2048},
+        result_points=6,
+        techniques=[Technique("The weights stay in registers", 2, _weights_leave_registers)],
+        speed_points=2,
+    ),
+    _attention(
+        id="hopper.ping_pong",
+        title="Ping-pong attention, causal and grouped",
+        hints=(
+            "The code before the loop shows a turn with one product. The loop's turn has two. For "
+            "the mask, work out each register's token and key from the fragment's formulas.",
+            "Start the scores first, so that `wgmma_wait(1)` waits for them, and pass the turn "
+            "before that wait. A causal query sees `token + 1` keys, and any other `tokens`.",
+            "Take the turn, `start_scores`, wait for the values, `start_output`, pass the turn, "
+            "`wgmma_wait(1)`, release the keys, `weigh`. Register `i` has the key `TILE * block + "
+            "8 * (i // 4) + 2 * (cta.lane % 4) + i % 2`. A group is `heads // kv_heads` heads.",
+        ),
+        domain="float16 or bfloat16; head dimension 128; any tokens; kv_heads divides heads",
+        cases=[
+            {"heads": 4, "kv_heads": 2, "tokens": 200, "causal": False, "sms": 3},
+            {"heads": 1, "kv_heads": 1, "tokens": 333, "causal": True, "_peaked": True, "sms": 1},
+        ],
+        draw=_draw_attention,
+        timed={"heads": 16, "kv_heads": 4, "tokens": 2048, "causal": True},
+        result_points=6,
+        techniques=[
+            Technique("The consumers take turns", 2, _no_turns),
+            Technique("The softmax runs beside a product", 2, _softmax_in_the_open),
+        ],
+        speed_points=4,
+    ),
+]
