@@ -121,10 +121,8 @@ class Emitter:
         if name == "xor" and (low := i % min(x.alignment, b.alignment)):
             return self._plus(self.op("xor", "int64", self._plus(x, i - low), b), low)
         if name in ("floordiv", "floormod") and y is None and j > 0:
-            # The part of the constant below the base's alignment cannot carry into the quotient.
-            low = i % min(x.alignment, j & -j)
-            rest = self._emit(name, ("int64",), [self._plus(x, i % j - low), b])
-            return self._plus(rest, i // j if name == "floordiv" else low)
+            rest = self._emit(name, ("int64",), [self._plus(x, i % j), b])
+            return self._plus(rest, i // j if name == "floordiv" else 0)
         return None
 
     def _plus(self, base: Value | None, constant: int) -> Value:

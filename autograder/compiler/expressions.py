@@ -64,23 +64,23 @@ class Evaluator:
         return self.access.bytes_of(a) != self.access.bytes_of(b)
 
     def store(self, buffer: Variable, index: Node, dtype: str, values: list[Value]) -> None:
-        pointers = self._places(buffer, index)
+        pointers = self._places(buffer, index, storing=True)
         each = len(values) // len(pointers)
         for position, pointer in enumerate(pointers):
             self.access.store(pointer, dtype, values[position * each : (position + 1) * each])
 
     def _load(self, node: Node) -> Result:
         dtype, lanes = split_lanes(node[1])
-        pointers = self._places(node[2], node[3])
+        pointers = self._places(node[2], node[3], storing=False)
         return [v for p in pointers for v in self.access.load(p, dtype, lanes // len(pointers))]
 
-    def _places(self, buffer: Variable, index: Node) -> list[Pointer]:
-        """Where each access of a load or store starts: a vector is split unless TVM keeps it."""
+    def _places(self, buffer: Variable, index: Node, storing: bool) -> list[Pointer]:
+        """Where each access starts. TVM splits a load that it cannot prove aligned, but no store."""
         base, indices = self.pointer(("variable", "*", buffer)), self.vector(index)
         if base.space == "tmem":
             raise self.emit.unsupported(f"indexing `{buffer.name}`, which is in tensor memory,")
         if index[0] == "ramp" and index[3][::2] == ("constant", 1):
-            if self._known_multiple(index[2]) % len(indices) == 0:
+            if storing or self._known_multiple(index[2]) % len(indices) == 0:
                 size = self.access.bytes_of(base.dtype)
                 indices = indices[:: max(1, 16 // size)]
         return [self.access.offset(base, value) for value in indices]

@@ -1,6 +1,7 @@
 """From a PrimFunc to the program that the simulator runs."""
 
 import re
+from collections import Counter, defaultdict
 from math import prod
 from typing import Any
 
@@ -27,6 +28,8 @@ from autograder.compiler.serialise import Kernel
 from autograder.compiler.statements import Flattener
 from autograder.findings import KernelError, Location, fault
 
+_BARRIER_USE = re.compile(r"(\w+)\.(?:init|wait|arrive)\((?!\w+\.ptr_to)|(\w+) = [\w.]*Pipeline\(")
+
 
 def lower(kernel: Any, arch: str) -> Program:
     """Lower a `Kernel` or a PrimFunc. TVM can crash on ordinary slips, so call this in a child."""
@@ -52,7 +55,7 @@ def lower(kernel: Any, arch: str) -> Program:
         raise evaluator.emit.unsupported("a tensor map that is allocated but never encoded")
     program.body = passes.mark_consumed_loads(passes.merge_shared_accesses(passes.prune(body)[0]))
     program.shared_bytes -= RESERVED_SHARED
-    _name_barriers(program)
+    _name_regions(program)
     return program
 
 
@@ -130,14 +133,22 @@ def _pool_regions(func: Any) -> list[Region]:
     return regions
 
 
-def _name_barriers(program: Program) -> None:
-    """TVM leaves its barrier classes unnamed, so take each name from the line that sets it up."""
+def _name_regions(program: Program) -> None:
+    """Call buffers what the source does. TVM writes `cta_A` for `cta.A`, and names few barriers."""
+    spellings: dict[Region, Counter[str]] = defaultdict(Counter)
+    lines = set()
     for statement in walk(program.body):
-        if isinstance(statement, Instruction) and statement.name == "mbarrier_init":
-            region = program.region_at(split_constant(next(statement.inputs()))[1])
-            text = statement.location.text if statement.location else ""
-            found = re.search(r"(\w+)\.init\((?!\w+\.ptr_to)|(\w+) = [\w.]*Pipeline\(", text)
-            if region and found and (found[1] or not region.name):
-                region.name = found[1] or found[2]
+        if isinstance(statement, Instruction) and statement.location:
+            lines.add(statement.location.text)
+            found = _BARRIER_USE.search(statement.location.text)
+            if found and statement.name.startswith("mbarrier"):
+                region = program.region_at(split_constant(next(statement.inputs()))[1])
+                if region:
+                    spellings[region][found[1] or found[2]] += 1
+    dotted = {name.replace(".", "_"): name for name in re.findall(r"\w+\.\w+", " ".join(lines))}
     for region in program.regions:
-        region.name = region.name.removesuffix("_buf")
+        name = region.name.removesuffix("_buf")
+        used = [spelling for spelling, _ in spellings[region].most_common()]
+        region.name = next(
+            (s for s in used if not name or name.endswith(s)), dotted.get(name, name)
+        )

@@ -27,7 +27,7 @@ from autograder.simulator.results import Step, Usage
 LANES = np.arange(32)
 MAX_TRACE = 20_000
 # A step is about a microsecond of simulation.
-MAX_WARP_STEPS = 4_000_000
+MAX_WARP_STEPS = 2_500_000
 MAX_CLUSTER_STEPS = 25_000_000
 MAX_LAUNCH_STEPS = 120_000_000
 

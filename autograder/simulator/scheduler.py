@@ -132,7 +132,7 @@ def _deadlock(cluster: Cluster, waits: dict[Warp, Wait]) -> KernelError:
                 "Every warp that a barrier counts must run it: move it out of the `if` or the role, "
                 "or use a barrier for just these warps.",
             )
-    advice = next((text for w in waits.values() if (text := w.advice())), "")
+    advice = next(filter(None, [wait.advice() for wait in waits.values()]), "")
     if any(w.on_cta_barrier for w in waits.values()) and not advice:
         advice = (
             "Check that each wait has its arrival, and that no CTA-wide barrier is inside a role."

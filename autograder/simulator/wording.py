@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autograder.compiler.program import Instruction
@@ -11,6 +12,7 @@ from autograder.simulator.order import Conflict, Event
 if TYPE_CHECKING:
     from autograder.simulator.memories import Memory
 
+_PACKAGE = str(Path(__file__).parents[1])
 Row = tuple[str, Location | None, str]  # who, where, and what they did
 
 
@@ -26,10 +28,16 @@ def plural(noun: str, numbers: Iterable[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {ranges(numbers)}"
 
 
+def _line(where: Location) -> str:
+    """A line in the course's own helpers is not one of the author's, so name its file."""
+    given = where.file.startswith(_PACKAGE)
+    return f"{Path(where.file).name} line {where.line}" if given else f"line {where.line}"
+
+
 def explained(kind: str, headline: str, rows: list[Row], advice: str = "") -> KernelError:
     """A headline, a line of evidence for each party, and a likely cause."""
     table = [
-        (f"{who}, line {where.line}" if where else who, where.text[:90] if where else "", what)
+        (f"{who}, {_line(where)}" if where else who, where.text[:90] if where else "", what)
         for who, where, what in rows
     ]
     widths = [max(len(row[column]) for row in table) for column in (0, 1)] if table else [0, 0]
@@ -50,9 +58,9 @@ def _row(event: Event, writes: bool) -> Row:
 _UNFINISHED = {
     ("TMA", True): "A TMA load has landed only for those who have waited on its mbarrier, in the "
     "right phase and slot.",
-    ("TMA", False): "A TMA store reads its tile after it is issued. Before the tile is reused, the "
-    "issuing thread must commit the group and wait for it to drain, and the others must wait for "
-    "that thread.",
+    ("TMA", False): "A TMA store reads its tile after it is issued, so all writers must meet at a "
+    "barrier first. Before the tile is reused, the issuing thread must commit the group and wait "
+    "for it to drain, and the others must wait for that thread.",
     ("MMA", True): "An MMA's result is there only for those who have waited for its commit.",
     ("MMA", False): "An MMA reads its operands after it is issued. Release the slot only once the "
     "MMA has finished, and refill it only after that release.",

@@ -35,6 +35,16 @@ def _parts(op: Instruction, terms: list[Any]) -> tuple[Any, np.ndarray]:
     return cta, lane
 
 
+def _patterns(warp: Surveyor, cta: Any, lane: np.ndarray, mask: Any) -> tuple[np.ndarray, ...]:
+    if type(cta) is np.ndarray or lane.ndim > 1 or mask is not None and mask.ndim > 1:
+        return patterns_of(cta, lane, mask)
+    key = (cta % LINE_BYTES, lane.tobytes(), None if mask is None else mask.tobytes())
+    if key not in warp.survey.plans:
+        warp.survey.plans[key] = patterns_of(cta % LINE_BYTES, lane, mask)
+    bases, chosen, patterns = warp.survey.plans[key]
+    return bases + (cta & -LINE_BYTES), chosen, patterns
+
+
 def thread_access(
     warp: Surveyor, op: Instruction, terms: list[Any], cp_size: int = 0, **operands: Any
 ) -> Any:
@@ -49,7 +59,7 @@ def thread_access(
         if not mask.any():
             return ()
     cta, lane = _parts(op, terms)
-    bases, chosen, patterns = patterns_of(cta, lane, mask)
+    bases, chosen, patterns = _patterns(warp, cta, lane, mask)
     running = np.ones(len(bases), bool) if len(bases) == 1 or warp.running is None else warp.running
     weights = np.bincount(chosen[running], minlength=len(patterns))
     weights = weights * (warp.count if len(bases) == 1 else 1)

@@ -5,6 +5,7 @@ another here: the event loop works out when each event can happen.
 """
 
 from dataclasses import dataclass
+from operator import add
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ from autograder.timing.script import Event, Script
 from autograder.timing.slicing import Slice
 from autograder.timing.work import Work
 
+JOINED_WAVEFRONTS = 32
 MAX_STEPS = 60_000_000
 MAX_VECTOR_BYTES = 600_000_000
 TRACED_STEPS, TRACED_ENGINE_STEPS = 600, 5000  # for each warp of the first cluster
@@ -182,9 +184,18 @@ class Surveyor(Lanes):
 
     def emit(self, op: Instruction, kind: Event, a: Any = 0, b: Any = 0, c: Any = 0) -> None:
         """Add an event, under the site that `record` last named."""
-        operand = self.survey.operand
+        operand, rows = self.survey.operand, self.survey.rows
         board = op.modifiers.get("scoreboard", -1)
-        self._row(kind, self._code, operand(a), operand(b), operand(c), board)
+        a, b, c = operand(a), operand(b), operand(c)
+        if kind == Event.SHARED and not self._waits and len(rows) > self.survey.starts[-1]:
+            # A run of short shared accesses is played as one, which saves most of their events.
+            last_kind, mask, _, passes, *rest, waits = rows[-1]
+            alike = (last_kind, mask, *rest) == (kind, self._code, b, c, board)
+            if alike and min(a, passes) >= 0 and a + passes <= JOINED_WAVEFRONTS:
+                rows.pop()
+                self._work = list(map(add, self._work, self.survey.work.pop()))
+                a, self._waits = a + passes, waits
+        self._row(kind, self._code, a, b, c, board)
 
     def record(
         self,

@@ -29,6 +29,7 @@ class MBarrier:
         self.actor = cta.machine.history.actor()
         self.phase, self.pending = 0, count
         self.expected = self.issued = self.landed = 0
+        self.carried_bytes = False  # in the last phase
         self.gathered: Clock = {}
         self.released: Clock = {}
         self.arrivals: dict[int, Event] = {}
@@ -55,8 +56,11 @@ class MBarrier:
     def _miscounted(self, event: Event, headline: str, *others: wording.Row) -> KernelError:
         rows = [(event.warp.label, event.instruction.location, "arrives"), *others]
         rows.append((self.made.warp.label, self.made.instruction.location, f"count {self.count}"))
-        advice = "The count must equal the arrivals of one phase, and every thread that runs an "
-        return wording.explained("barrier-count", headline, rows, advice + "arrive is one.")
+        advice = (
+            "The count must equal the arrivals of one phase, and every thread that runs an arrive "
+            "is one. If it does, check that each phase is waited for before the next begins."
+        )
+        return wording.explained("barrier-count", headline, rows, advice)
 
     def expect(self, warp: Warp, op: Instruction, size: int) -> None:
         self.expected += size
@@ -70,7 +74,9 @@ class MBarrier:
         if count > self.pending:
             if self.issued > self.expected > 0:
                 raise self.wrong_bytes()
-            headline = f"{count} arrivals reach {self.name} when its phase has {self.pending} left."
+            headline = (
+                f"{self.name} needs {self.pending} more arrivals in this phase, and gets {count}."
+            )
             early = [
                 (e.warp.label, e.instruction.location, "arrived") for e in self.arrivals.values()
             ]
@@ -94,6 +100,10 @@ class MBarrier:
         event = warp.event(op, engine, self.actor, self.phase + 1)
         self.issued += size
         self.copies.append((event, size))
+        plain = self.earlier_arrivals.get(warp.actor)
+        if plain and not self.carried_bytes and warp.clock.get(self.actor, 0) < self.phase:
+            self.expectation = plain
+            raise self.wrong_bytes()
 
         def land() -> None:
             self.landed += size
@@ -134,6 +144,7 @@ class MBarrier:
         self.released, self.gathered = self.gathered, {}
         self.earlier_arrivals, self.arrivals, self.waits = self.arrivals, {}, {}
         self.pending, self.copies, self.expectation = self.count, [], None
+        self.carried_bytes = bool(self.expected)
         self.expected = self.issued = self.landed = 0
 
     def overrun(self, waiter: Warp, wait: Instruction, cause: Event) -> KernelError:
@@ -243,8 +254,10 @@ def arrive_after_copies(warp: Warp, op: Instruction, addr: Any) -> None:
 
 
 def _advice(barrier: MBarrier, warp: Warp) -> str:
-    if barrier.expected and not barrier.pending:
-        raise barrier.wrong_bytes()
+    if not barrier.pending:
+        if not barrier.phase:
+            raise barrier.wrong_bytes()
+        return f"{barrier.name} is short of bytes: a copy that should signal it is never issued."
     if barrier.pending < barrier.count:
         return f"{barrier.name} is still short of arrivals: compare its count with who arrives."
     if not any(b.phase for b in warp.cta.mbarriers.values()):

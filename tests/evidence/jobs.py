@@ -1,0 +1,44 @@
+"""Compile the recording's jobs: python -m tests.evidence.jobs FOLDER [times|instructions|counters]"""
+
+import sys
+from pathlib import Path
+
+from autograder.compiler.assembly import assemble
+from autograder.compiler.quick_parser import speed_up_parser
+from autograder.gpu import Bundle
+from autograder.gpu.jobs import Job, Output, Random
+from tests.evidence.access_patterns import PATTERNS
+from tests.evidence.instruction_kernels import CASES
+from tests.evidence.timed_kernels import FITTED, HELD_OUT
+
+ARCH = "sm_90a"
+
+
+def built(builder):
+    """A kernel and its arguments: the builder's own, or random inputs and one output."""
+    kernel = builder()
+    if isinstance(kernel, tuple):
+        return kernel
+    *inputs, last = [(tuple(map(int, p.ty.shape)), str(p.ty.dtype)) for p in kernel.params]
+    return kernel, [*(Random(*each) for each in inputs), Output(*last)]
+
+
+def with_inputs(name):
+    builder, inputs, _ = CASES[name]
+    kernel, arguments = built(builder)
+    return kernel, [*inputs, arguments[-1]]
+
+
+PARTS = {
+    "times": {name: lambda b=b: built(b) for name, b in (FITTED | HELD_OUT).items()},
+    "instructions": {name: lambda name=name: with_inputs(name) for name in CASES},
+    "counters": {name: lambda b=b: built(b) for name, b in PATTERNS.items()},
+}
+
+if __name__ == "__main__":
+    speed_up_parser()
+    for part in sys.argv[2:] or PARTS:
+        for name, make in PARTS[part].items():
+            kernel, arguments = make()
+            bundle = Bundle.of(assemble(kernel, ARCH))
+            Job(bundle, arguments).save(Path(sys.argv[1], part, f"{name}.job"))

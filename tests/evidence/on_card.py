@@ -1,0 +1,57 @@
+"""The card's half of the recording. It needs no TVM: python3 -m tests.evidence.on_card JOBS OUT"""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from autograder.gpu.batch import run_folder
+from autograder.gpu.jobs import Job
+
+METRICS = {
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": "global_load_sectors",
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": "global_store_sectors",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum": "shared_load_wavefronts",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum": "shared_store_wavefronts",
+}
+
+
+def launch_once(folder):
+    from autograder.gpu.driver import open_card
+    from autograder.gpu.launching import Workspace
+
+    open_card()
+    for path in sorted(folder.glob("*.job")):
+        job = Job.load(path)
+        with Workspace(job.values()) as space:
+            space.restore()
+            space.load(job.bundle)()
+            space.download()
+
+
+def count(folder, result):
+    command = ["ncu", "--clock-control", "none", "--csv", "--metrics", ",".join(METRICS)]
+    command += [sys.executable, "-m", __spec__.name, str(folder)]
+    output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    rows = list(csv.DictReader(line for line in output.splitlines() if line.startswith('"')))
+    names = [path.stem for path in sorted(folder.glob("*.job"))]
+    if len(rows) != len(names) * len(METRICS):
+        sys.exit(f"Nsight Compute did not count every kernel:\n{output[-2000:]}")
+    counters = {name: {} for name in names}
+    for row in rows:
+        value = int(float(row["Metric Value"].replace(",", "")))
+        counters[names[int(row["ID"])]][METRICS[row["Metric Name"]]] = value
+    result.write_text(json.dumps(counters, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    jobs, *out = map(Path, sys.argv[1:])
+    if not out:
+        launch_once(jobs)
+        sys.exit()
+    for part in ("times", "instructions"):
+        if (jobs / part).is_dir():
+            run_folder(jobs / part, out[0] / f"{part}.json")
+    if (jobs / "counters").is_dir():
+        count(jobs / "counters", out[0] / "counters.json")
