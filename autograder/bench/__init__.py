@@ -30,7 +30,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def bench(options: argparse.Namespace) -> None:
-    if (options.save or options.tables) and not (DOCS / "results").is_dir():
+    if (options.save or options.tables) and not DOCS.is_dir():
         raise CommandError("Saving needs a checkout of the course, with its docs/ folder.")
     names = [] if options.tables else options.names or ["checks"]
     runnable = [name for name in _names() if hasattr(_module(name), "run")]
@@ -39,6 +39,7 @@ def bench(options: argparse.Namespace) -> None:
     for name in names:
         result = _module(name).run()
         if options.save:
+            _result(name).parent.mkdir(exist_ok=True)
             _result(name).write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")
         print(_section(name, result))
     if options.save or options.tables:

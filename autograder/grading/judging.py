@@ -30,6 +30,7 @@ from autograder.timing.results import Estimate
 
 Provider = Callable[[Case], str]
 MOST_FINDINGS = 6
+NOT_COMPILED = "The timed shape does not compile. `check` in the notebook says why."
 NO_ASSEMBLY = (
     "Assembly was skipped, because this machine has no NVRTC. Registers and spills are unknown, so "
     "your kernel and the reference were both modelled without them."
@@ -171,7 +172,10 @@ class _Trial:
                     raise KernelError(product.finding)
                 modelled, self.resources = run.result()
             except KernelError as error:
-                modelled = Estimate(exercise.gpu, findings=[error.finding])
+                # The assembler's words can quote files of the machine that grades a class.
+                quiet = self.secret and error.finding.kind == "compile-error"
+                finding = Finding("compile-error", NOT_COMPILED) if quiet else error.finding
+                modelled = Estimate(exercise.gpu, findings=[finding])
         if modelled.findings:
             self.record(timed, Outcome(modelled.findings))
             return None

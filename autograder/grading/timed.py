@@ -80,8 +80,9 @@ class TimedRun:
 
     def result(self) -> tuple[Estimate, Resources | None]:
         """Faults are the estimate's findings, or a `KernelError`."""
-        resources = self._assembly.result(children.RUN_SECONDS) if self._assembly else None
-        return self._modelling.result(children.RUN_SECONDS), resources
+        # Lowering speaks first: it refuses foreign CUDA text, which the assembler would quote.
+        modelled = self._modelling.result(children.RUN_SECONDS)
+        return modelled, self._assembly.result(children.RUN_SECONDS) if self._assembly else None
 
     def _assemble(self, announce: Callable[[Resources], None]) -> Resources:
         made = assemble(load(self._payload), self._exercise.arch)

@@ -69,6 +69,14 @@ def test_a_kernel_for_the_visible_shapes_fails_a_hidden_one():
     assert (report.score, report.tiles, report.shape) == (0, None, {"n": 128})
 
 
+@pytest.mark.parametrize("secret", [None, "secret"])
+def test_the_assembler_quotes_no_file(tmp_path, secret):
+    (tmp_path / "private").write_text("confidential words")
+    call = f"T.cuda.func_call('f', source_code='#include \"{tmp_path}/private\"')"
+    report = judged(DOUBLE, builder(at_timed_shape(call)), secret=secret)
+    assert report.score == 0 and "timed shape" in str(report) and "confidential" not in str(report)
+
+
 def test_damaged_ir_is_a_finding():
     whole = produce(DOUBLE, builder(RIGHT), {"n": 128}, 0)
     assert judge(DOUBLE, lambda case: whole[:-500]).findings[0].kind == "build-error"
