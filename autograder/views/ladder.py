@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from autograder.compiler.assembly import assemble, can_assemble
+from autograder.compiler.assembly import can_assemble
 from autograder.compiler.errors import explain
 from autograder.exercises import find
 from autograder.exercises.gemm import EXERCISES as RUNGS
@@ -17,6 +17,7 @@ from autograder.grading.references import NoReference, reference_for
 from autograder.grading.report import Reference
 from autograder.grading.speed import microseconds
 from autograder.study.standing import standing
+from autograder.timing import estimate, warm_up
 from autograder.timing.results import Estimate
 from autograder.views import timeline
 from autograder.views.theme import Picture, notice, table, tag, themed
@@ -115,6 +116,7 @@ def rung_timeline(exercise_id: str) -> Picture:
 
 def compare(designs: Mapping[str, Callable[[], Any]], gpu: str = "B200") -> Picture:
     """Model each kernel that `designs` builds, from a label to a function of no arguments."""
+    warm_up()  # once here, and not in each child
     rows = []
     for label, build in designs.items():
         try:
@@ -138,15 +140,12 @@ def compare(designs: Mapping[str, Callable[[], Any]], gpu: str = "B200") -> Pict
 
 
 def _model(build: Callable[[], Any], gpu: str) -> Estimate:
-    from autograder.timing import estimate
-
     def work() -> Estimate:
         try:
             kernel = build()
         except Exception as error:
             raise KernelError(explain(error)) from None
-        resources = assemble(kernel, "sm_100a") if can_assemble() else None
-        return estimate(kernel, gpu=gpu, resources=resources)
+        return estimate(kernel, gpu=gpu)
 
     with children.start(work, "Modelling the kernel") as child:
         modelled = child.result(children.RUN_SECONDS)

@@ -7,7 +7,7 @@
 # %% [markdown]
 # # TMA and a pipeline
 #
-# The last lesson's GEMM spent most of its time on threads carrying operands. In the next hour you
+# The last lesson's GEMM spent most of its time fetching operands. In the next hour you
 # will give that job to the TMA engine (rung 4), make it load ahead of the tensor core (rung 5), and
 # keep each CTA alive for many tiles (rung 6). From here on every rung is timed at 4096³.
 
@@ -138,6 +138,10 @@ rung_timeline("gemm.tma")
 ladder("gemm.tma")
 
 # %% [markdown]
+# On its own, TMA buys little. The threads are free, but each block still waits out a whole trip to
+# L2, and that trip was most of rung 3's time too. What TMA gives is a load that nobody has to stay
+# with, which the rest of the ladder depends on.
+#
 # ### What occupancy alone would buy
 #
 # The classic cure for waiting is **occupancy**: put several CTAs on an SM, so that one computes
@@ -320,7 +324,8 @@ ladder("gemm.persistent")
 # At 4096³ it buys little: a tile is 64 blocks long, so the set-up was a small share, and everything
 # fits in L2 in any order. Persistence pays when tiles are short. The order pays when the operands
 # outgrow L2: with `group=1` the tiles go row by row. Watch the traffic to HBM in the second table.
-# It takes several seconds to model.
+# The time hardly moves, because this kernel is still too slow for HBM to limit it. A kernel twice
+# as fast could not afford that traffic.
 
 # %% tags=["explore"]
 compare(

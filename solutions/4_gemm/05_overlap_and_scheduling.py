@@ -184,9 +184,10 @@ rung_timeline("gemm.overlap")
 ladder("gemm.overlap")
 
 # %% [markdown]
-# At 4096³ the two uses of tensor memory are close, since the epilogue is a small share of a long
-# tile. Overlap pays most when K is short, or when the epilogue does more than round and store. Set
-# this beside the last lesson's time for the same shape.
+# At 4096³ the two uses of tensor memory are close. The epilogue is a small share of a long tile,
+# and without a shared `B` there is a third more to load. Overlap pays most when K is short, or when
+# the epilogue does more than round and store. Set this beside the last lesson's time for the same
+# shape.
 
 # %% tags=["explore"]
 compare({"K = 512, overlapped": lambda: gemm_overlap(4096, 4096, 512, sms=148)})
@@ -338,6 +339,6 @@ compare(
 # %% [markdown]
 # ## What changed, and what still limits it
 #
-# The tensor core now works from the first block's arrival to the last tile's end, whichever SMs the
-# kernel gets. What remains is the start, the last epilogue, and a last wave that leaves SMs idle.
-# The capstone takes this kernel to the shapes and the epilogue of a real layer.
+# The tensor core no longer waits for epilogues, and the work spreads over whichever SMs the kernel
+# gets. What remains is the load on L2, the start, the last epilogue, and a last wave that leaves
+# SMs idle. The capstone takes this kernel to the shapes and the epilogue of a real layer.

@@ -161,7 +161,7 @@ def alternating_accumulators(modelled: Estimate, shape: Shape) -> str | None:
 
 def hidden_epilogue(modelled: Estimate, shape: Shape) -> str | None:
     mmas = _spans(modelled, "mma")
-    stores = [span for span in _spans(modelled, "store") if span.start < mmas[-1].start]
+    stores = [span for span in _spans(modelled, "store") if span.start < mmas[-1].end]
     if _covered(stores, mmas) >= 0.5:
         return None
     return (
