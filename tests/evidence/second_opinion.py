@@ -1,0 +1,101 @@
+"""Compare the simulator with the TIRx makers' NumSim, Synccheck and Racecheck.
+
+    python -m tests.evidence.second_opinion [WORD ...]
+
+It needs `tirx-harness` and Rust. Words choose among the kernels; verdicts are added to
+docs/results/second_opinion.json as they come.
+"""
+
+import json
+import sys
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import torch
+from tirx_harness import numsim, racecheck, synccheck
+
+from autograder import simulate
+from autograder.bench import DOCS
+from autograder.compiler.quick_parser import speed_up_parser
+from autograder.exercises import all_exercises
+from autograder.exercises.spec import KernelExercise
+from tests.evidence.validation import reference_kernel
+from tests.simulator.cases import FAULTS, STYLES
+
+RESULT = DOCS / "results" / "second_opinion.json"
+# Faults of a launch or of the simulator's reach, which the other tools are not asked about
+NOT_COMPARED = ("resources", "limit", "unsupported")
+
+
+def as_array(tensor):
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def reference(exercise):
+    shape = exercise.cases[0]
+    tensors = exercise.arguments(shape, torch.Generator().manual_seed(0))
+    outputs = [position for position, name in enumerate(tensors) if name in exercise.outputs]
+    kernel = reference_kernel(exercise.id, shape)
+    return kernel, [as_array(tensor) for tensor in tensors.values()], outputs
+
+
+def edited(case):
+    kernel, _, arguments, _ = case.load()
+    return kernel, arguments, [len(arguments) - 1]
+
+
+def compare(make, checked):
+    kernel, arguments, outputs = make()
+    names = [str(parameter.name) for parameter in kernel.params]
+
+    def inputs():
+        return {name: array.copy() for name, array in zip(names, arguments, strict=True)}
+
+    ours = inputs()
+    findings = simulate(kernel, *ours.values()).findings
+    row = {"ours": findings[0].kind if findings else "clean"}
+    try:
+        if not findings:
+            wanted = tuple(names[position] for position in outputs)
+            run = numsim.Engine().run(numsim.transpile(kernel), inputs=inputs(), outputs=wanted)
+            row["difference"] = max(_difference(ours[name], run.outputs[name]) for name in wanted)
+        for tool in (synccheck, racecheck) if checked else ():
+            report = tool(kernel, inputs())
+            row[tool.__name__] = str(report.verdict)
+            if report.findings:
+                row["theirs"] = str(report.findings[0])[:300]
+                break
+    except Exception as error:
+        row["refused"] = f"{type(error).__name__}: {error}"[:300]
+    return row
+
+
+def _difference(ours, theirs):
+    """The largest difference, as a share of the largest value."""
+    theirs = np.asarray(theirs).view(ours.dtype).reshape(ours.shape).astype(np.float64)
+    return float(np.abs(ours.astype(np.float64) - theirs).max() / max(np.abs(theirs).max(), 1e-30))
+
+
+def subjects():
+    for exercise in all_exercises():
+        if isinstance(exercise, KernelExercise) and exercise.id.startswith(
+            ("gemm", "clinic", "attention")
+        ):
+            yield f"reference {exercise.id}", partial(reference, exercise), False
+    for case in STYLES + FAULTS:
+        if case.base != "hopper" and case.kind not in NOT_COMPARED:
+            yield f"{'fault' if case.kind else 'style'} {case.id}", partial(edited, case), True
+
+
+if __name__ == "__main__":
+    speed_up_parser()
+    for name, make, checked in subjects():
+        if any(word in name for word in sys.argv[1:] or [""]):
+            row = compare(make, checked)
+            print(name, row, flush=True)
+            rows = json.loads(RESULT.read_bytes())["rows"] if RESULT.exists() else {}
+            rows = dict(sorted((rows | {name: row}).items()))
+            RESULT.write_text(json.dumps({"version": 1, "rows": rows}, indent=1) + "\n")

@@ -1,0 +1,17 @@
+import pytest
+
+from autograder.bench.time_model import errors, misordered
+from tests.evidence import validation
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_seven_designs_are_within_a_fifth_and_in_the_published_order():
+    rows = validation.design_rows()
+    assert max(errors(rows)) <= 0.2, rows
+    assert misordered(rows) == []
+
+
+def test_the_makers_kernels_are_within_a_fifth_of_their_b200_times():
+    rows = validation.baseline_rows()
+    assert max(errors(rows)) <= 0.2, rows
