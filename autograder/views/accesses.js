@@ -15,6 +15,7 @@ function options(select, texts) {
 
 function labelled(text, control) {
   control.setAttribute("aria-label", text);
+  control.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   return make("label", {}, `${text} `, control);
 }
 

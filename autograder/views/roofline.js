@@ -73,6 +73,7 @@ function render({ model, el }) {
   svg.ariaLabel = `Roofline of the ${gpu}`;
   const slider = make("input", { type: "range", min: -2, max: 2, step: 0.5, value: 0 });
   slider.ariaLabel = "Bandwidth";
+  slider.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   const reading = make("span");
   const detail = make("p", { className: "detail", ariaLive: "polite" });
   const roofs = shape("g", {});
@@ -111,8 +112,9 @@ function render({ model, el }) {
   svg.append(...axes(x, y), roofs, ...marks);
   el.classList.add("tirx", "roofline", "mathjax_ignore");
   const missing = absent.length ? ` Not placed yet: ${absent.join(", ")}.` : "";
+  const label = make("label", {}, "Bandwidth", slider, reading);
   el.append(
-    make("div", { className: "controls" }, ...buttons, make("label", {}, "Bandwidth", slider, reading)),
+    make("div", { className: "controls" }, ...buttons, label),
     svg,
     detail,
     make("p", { className: "muted" }, `Modelled on ${gpu}.${missing}`),

@@ -124,7 +124,7 @@ def direct_transpose(m, n):
     @T.prim_func
     def kernel(A: T.Buffer((m, n), "float32"), B: T.Buffer((n, m), "float32")):
         T.device_entry()
-        tile_column, tile_row = T.cta_id([n // 64, m // 64])
+        tile_row, tile_column = T.cta_id([m // 64, n // 64])
         x, y = T.thread_id([64, 4])
         top = tile_row * 64  # the tile's first element is A[top, left]
         left = tile_column * 64
@@ -197,7 +197,7 @@ def transpose(m, n):
     @T.prim_func
     def kernel(A: T.Buffer((m, n), "float32"), B: T.Buffer((n, m), "float32")):
         T.device_entry()
-        tile_column, tile_row = T.cta_id([n // 64, m // 64])
+        tile_row, tile_column = T.cta_id([m // 64, n // 64])
         x, y = T.thread_id([64, 4])
         top = tile_row * 64
         left = tile_column * 64

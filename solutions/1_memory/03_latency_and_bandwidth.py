@@ -329,9 +329,13 @@ n = 148 * 1024 * 96
 probe("memory.tuned_copy", n=n, ctas=148, depth=[1, 2, 4, 8, 16], moved=2 * 4 * n)
 
 # %% [markdown]
-# Expect to need a little more than you predicted. The chase timed an idle memory, and in a busy
-# one each load also waits in a queue. The level is below 8 TB/s because DRAM never delivers its
-# paper figure, and because the launch takes a few microseconds of so short a run.
+# Little's law gives a minimum, so expect to need more. The chase timed an idle memory, and in a
+# busy one each load also waits in a queue. The kernel also has nothing in flight for a moment
+# between trips. Measured on an H200, where the same sum gives a depth of 2, the bandwidth went on
+# rising up to 8.
+#
+# The level is below 8 TB/s because DRAM never delivers its paper figure, and because the launch
+# takes a few microseconds of so short a run.
 
 # %% [markdown] question="memory.latency_and_bandwidth" points=2
 # **Question.** A new card has twice the bandwidth of the old one, with the same latency and the
@@ -350,7 +354,8 @@ probe("memory.tuned_copy", n=n, ctas=148, depth=[1, 2, 4, 8, 16], moved=2 * 4 * 
 # ## What changed, and what still limits it
 #
 # The latency has not changed, and no kernel can change it. The tuned copy hides it, and is now
-# limited by HBM itself.
+# limited by HBM itself. So is your 16-byte copy, but it needs all 2,048 threads of each SM, where
+# this one needs 256.
 #
 # The price is registers: 64 KB in flight takes a quarter of an SM's register file. A matrix
 # multiply cannot spare that, which is why module 3 hands the copying to an engine that writes
