@@ -20,7 +20,7 @@ WITHOUT = {
         "attention.ping_pong",
         ("return T.cuda.any_sync(0xFFFFFFFF, factor != 1)", "return True"),
     ),
-    "mixed exp2 (no cubics)": ("attention.ping_pong", ("**tuning), COLUMNS", "cubics=0), COLUMNS")),
+    "mixed exp2 (no cubics)": ("attention.ping_pong", ("dtype, **tuning)\n", "dtype, cubics=0)\n")),
     "block skipping": (
         "attention.causal",
         ("ceil_div(self.visible_keys(last_token), TILE)", "ceil_div(self.kv_len, TILE)"),

@@ -45,7 +45,7 @@
 # | `w.warp`, `w.thread`, `w.dtype` | 0 to 3, 0 to 127, and the type of Q |
 #
 # `load_block(w, block)` fetches the tiles by TMA and waits for them. Rows past the end of a tensor
-# arrive as zeros, and `store_row` does not store them. `load_block??` shows any helper's source.
+# arrive as zeros, and `store_row` does not store them. All helpers are in `autograder.kit`.
 
 # %%
 from tvm.script import tirx as T
@@ -101,7 +101,7 @@ result.sum(dim=2)[0, :8]
 # $Q K^T$ already has.
 #
 # Write `score_block`. One thread issues the MMA into `w.scores` and commits it to `w.scored`. Then
-# every thread waits, and loads its row into `x`. Do not scale yet. The next notebook calls this
+# every thread waits, and loads its row into `x`. Do not scale yet. Later kernels do this
 # once for each `block`, so take the barrier's phase from that number. Here `kv_len` is 128 and
 # `q_len` is anything from 2 up.
 

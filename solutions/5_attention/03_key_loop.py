@@ -110,7 +110,8 @@ for name, padding in [("no padding", []), ("zeros", [0, 0]), ("-inf", [-np.inf, 
 # There are two blanks.
 #
 # 1. `rescale_output` multiplies the thread's row of `w.output` by `factor`. `x` already takes 128
-#    registers, so go a quarter of the row at a time: `w.output[:, quarter(i)]` is 32 columns.
+#    registers, so go a quarter of the row at a time: `w.output[:, quarter(i)]` is 32 columns, and
+#    `Tx.mul(part, part, factor)` scales an array. Return only when the stores have finished.
 # 2. The loop's body goes from the raw scores in `x` to the point where `add_values` can run. It
 #    masks, updates `row`, makes the weights and corrects the output. Use the true maximum as the
 #    reference; the threshold comes back in step 9. `T.exp2` and `T.max` work on scalars.

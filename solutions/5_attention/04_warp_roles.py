@@ -47,7 +47,7 @@
 #
 # A role is a function of `cta`, which holds the buffers and barriers, and a `task`, which says
 # which queries to work on and how many `task.blocks` of keys they need. `play(role, cta)` runs it.
-# The loader and storer are those of the GEMM with other tensors; `loader??` shows the source.
+# The loader and storer work as in the GEMM; their source is in `roles??`.
 
 # %%
 from tvm.script import tirx as T

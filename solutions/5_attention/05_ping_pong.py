@@ -18,9 +18,9 @@
 # of one block and then the scores of the next, while the other tile is in softmax:
 #
 # ```text
-# tensor core   S0 S1       O0 S0 O1 S1 O0 S0 O1 S1  ...  O0    O1
-# softmax 0        ========       =====       =====
-# softmax 1           ==========        =====       ...
+# tensor core   S0 S1    O0 S0 O1 S1 O0 S0 O1 S1 O0 ...
+# softmax 0        =====       =====       =====
+# softmax 1           ========       =====       == ...
 # ```
 #
 # **Predict.** Each MMA takes 512 cycles. For the tensor core never to wait, how long may the path
@@ -155,7 +155,7 @@ def exp2_cubic(x, start, count):
 # Do parts 1 and 2 first. The others start out in their slow but correct form, so you can run the
 # check after each and watch the time fall.
 #
-# **1. `COLUMNS`.** Give each tile's first TMEM column, the lower first. Scores and outputs are 128
+# **1. `tmem_columns`.** Give each tile's first column, the lower first. Scores and outputs are 128
 # columns wide and weights 64. That is 640 in all, and TMEM has 512. Which buffer is dead by the
 # time that another is written?
 #
@@ -175,12 +175,13 @@ def exp2_cubic(x, start, count):
 
 
 # %% answer="attention.ping_pong"
-### BEGIN SOLUTION
-COLUMNS = {"scores": [0, 128], "weights": [64, 192], "output": [256, 384]}
-### END SOLUTION
-### BEGIN STARTER
-# COLUMNS = {"scores": [0, 128], "weights": todo("two columns"), "output": todo("two columns")}
-### END STARTER
+def tmem_columns():
+    ### BEGIN SOLUTION
+    return {"scores": [0, 128], "weights": [64, 192], "output": [256, 384]}
+    ### END SOLUTION
+    ### BEGIN STARTER
+    # return {"scores": [0, 128], "weights": todo("two columns"), "output": todo("two columns")}
+    ### END STARTER
 
 
 @T.inline
@@ -263,7 +264,8 @@ def assign_roles(cta):
 
 
 def ping_pong(heads, q_len, kv_len, dtype, **tuning):
-    return specialised(assign_roles, Plan(heads, heads, q_len, kv_len, dtype, **tuning), COLUMNS)
+    plan = Plan(heads, heads, q_len, kv_len, dtype, **tuning)
+    return specialised(assign_roles, plan, tmem_columns())
 
 
 # %% test="attention.ping_pong"
@@ -312,6 +314,13 @@ race(
 )
 
 # %% [markdown]
+# The cubics shorten the softmax, which the tensor core waits for. Past some share the gain turns
+# round, because the schedulers become the bottleneck in place of the exp2 unit.
+#
+# Expect little from the threshold. Step 8 already moved the correction beside the softmax, and it
+# is the shorter of the two, so the MMA seldom waits for it. Skipping it only frees issue slots and
+# TMEM bandwidth. In step 7's kernel, each correction added its whole length to the block.
+#
 # ## What changed, and what still limits it
 #
 # In the steady state the tensor core is now the busiest unit. What is left is outside the loop. A

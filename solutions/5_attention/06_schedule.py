@@ -267,6 +267,9 @@ def without_skipping(heads, **shape):
 race("attention.causal", {"no skipping": without_skipping})
 
 # %% [markdown]
+# It is less than 2. Blocks on the diagonal are computed whole, so a head's tasks visit 72 blocks
+# where they visited 128. And the tasks are now unequal, which step 12 deals with.
+#
 # ## Step 11: grouped-query attention
 #
 # To shrink the cache of keys and values, many models let a **group** of query heads share one head
@@ -381,9 +384,9 @@ race("attention.persistent", {"a CTA for each task, in order": grouped_attention
 # top of the scores, a lagging reference, exponentials on two units, skipped blocks, packed heads
 # and a balanced schedule. The times here are modelled for a B200, not measured on one.
 #
-# The softmax is still a little longer than the MMAs that hide it, and each task begins with a
-# softmax that nothing hides. A production kernel also has other head sizes, sequences of different
-# lengths in one batch, a paged cache, and a backward pass.
+# Each task still begins with a softmax that little hides, which matters most when tasks are short.
+# A production kernel also has other head sizes, sequences of different lengths in one batch, a
+# paged cache, and a backward pass.
 
 # %% [markdown] question="attention.schedule" points=2
 # `locate` runs through all head groups before it moves to a shorter stretch. What does that do to

@@ -15,7 +15,7 @@ STYLE = """
 .tirx svg.key { display: inline; margin: 0 5px -2px 0; }
 .tirx .legend > span { margin-right: 16px; white-space: nowrap; }
 .tirx rect.empty { fill: var(--panel); }
-.tirx rect.outline { fill: none; stroke: var(--muted); }
+.tirx .key rect { stroke: var(--rule); }
 .tirx rect.strong { fill: var(--blue); }
 .tirx rect.light { fill: var(--sky); }
 .tirx rect.warm { fill: var(--orange); }

@@ -50,7 +50,7 @@ def rescale_map(exercise_id: str) -> Picture:
     shapes.append(label("blocks of keys →", _LEFT, _TOP + TILE * _ROW + 15, kind="muted"))
     width = _LEFT + len(_PANELS) * (BLOCKS * _CELL + _GAP)
     kinds = {"ink": "a row moved", "warm": "its warp rescales", "empty": "skipped"}
-    summary = "Rescaling by your `decide`, after the first block. " + " ".join(counts)
+    summary = "Rescaling as your function decides it, after the first block. " + " ".join(counts)
     return picture(summary, drawing(width, _TOP + TILE * _ROW + 20, summary, shapes), legend(kinds))
 
 

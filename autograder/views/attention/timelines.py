@@ -125,7 +125,11 @@ def _tmem_map(stretch: Stretch) -> Picture:
         kind: {at for each in stretch.found if each.kind == kind for at in each.writes}
         for kind in ("scores", "softmax")
     }
-    place = "on top of the scores" if written["softmax"] <= written["scores"] else "apart"
+    place = (
+        "on top of the scores"
+        if written["softmax"] <= written["scores"]
+        else "in columns of their own"
+    )
     summary = f"{len(used)} of TMEM's 512 columns are used. The weights lie {place}."
     kinds = {
         "light": "MMA writes scores (S)",
