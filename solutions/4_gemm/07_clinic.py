@@ -426,8 +426,8 @@ check("clinic.by_hand", by_hand)
 # %% [markdown] why="clinic.by_hand"
 # A swizzle mismatch. The threads wrote with the 64-byte pattern, and TMA read with the 128-byte one
 # that the buffer was declared with. No rule is broken, so no checker can object: only the numbers
-# show it. Each row has the right values, in shuffled chunks of 16 bytes. Indexing `cta.staging`
-# itself is safer, since one layout then serves both sides.
+# show it. Each row has the right values, in shuffled chunks of 16 bytes. A `Tx.wg.copy` into
+# `cta.staging` is safer, since one layout then serves both sides.
 
 # %% [markdown]
 # ## Reading the generated CUDA

@@ -96,6 +96,7 @@ VARIANTS = [
         "by_hand",
         "indexes the swizzled buffer",
         ("raw[cta.thread, place * 8 + j]", "cta.staging[0, cta.thread, chunk * 8 + j]"),
+        ("T.vectorized(8)", "T.unroll(8)"),
     ),
     fails(
         "counted",

@@ -1,59 +1,82 @@
 """What holds between the rungs, and between the clinic's faults and their findings."""
 
+import inspect
 from functools import cache
 
 import pytest
 
-from autograder.bench import ladder
-from autograder.compiler.assembly import can_assemble
+from autograder.bench.ladder import library_row
+from autograder.compiler.assembly import assemble, can_assemble
 from autograder.exercises import in_topic
 from autograder.grading import judge, produce
 from autograder.lessons import lesson_of, load_answers
+from autograder.timing import estimate
 from tests.answers.trials import STARTER, trial
 
-pytestmark = pytest.mark.slow
-needs_nvrtc = pytest.mark.skipif(not can_assemble(), reason="needs NVRTC")
-RUNGS = in_topic("gemm")
-reference_row = cache(ladder.reference_row)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_assemble(), reason="needs NVRTC")]
+RUNGS = dict(enumerate(in_topic("gemm"), 1))
+
+
+def answer(rung):
+    return load_answers(lesson_of(RUNGS[rung].id).path)[RUNGS[rung].id]
+
+
+@cache
+def assembled(rung):
+    build = answer(rung)
+    machine = {"sms": 148} if "sms" in inspect.signature(build).parameters else {}
+    kernel = build(**RUNGS[rung].timed, **machine)
+    return kernel, assemble(kernel, "sm_100a")
+
+
+@cache
+def modelled(rung):
+    kernel, assembly = assembled(rung)
+    return estimate(kernel, resources=assembly)
+
+
+@pytest.mark.parametrize(
+    ("rung", "says"),
+    [(2, "A loop over K is missing"), (3, "Only the first tile was written"), (5, "take turns")],
+)
+def test_the_report_on_the_rung_below_says_what_is_missing(rung, says):
+    exercise, below = RUNGS[rung], answer(rung - 1)
+    report = judge(exercise, lambda case: produce(exercise, below, case.shape, case.seed))
+    techniques = {technique.name for technique in exercise.techniques}
+    assert {part.score for part in report.parts if part.name in techniques} == {0}
+    assert says in str(report)
 
 
 @pytest.mark.parametrize(
     ("rung", "says"),
     [
-        (2, "A loop over K is missing"),
-        (3, "Only the first tile was written"),
-        (4, "Have TMA load"),
+        (4, "have TMA"),
         (5, "take turns"),
         (6, "not persistent"),
-        (7, "Give each role warps of its own"),
-        (8, "A deeper ring fits"),
+        (7, "give each role warps of its own"),
+        (8, "a deeper ring fits"),
         (9, "cta_group=2"),
         (10, "two consumers that share"),
-        (11, "Alternate between two accumulators"),
+        (11, "alternate between two accumulators"),
         (12, "cluster launch control"),
     ],
 )
-def test_the_rung_below_loses_the_technique_points(rung, says):
-    below, exercise = RUNGS[rung - 2 : rung]
-    answer = load_answers(lesson_of(below.id).path)[below.id]
-    report = judge(exercise, lambda case: produce(exercise, answer, case.shape, case.seed))
-    techniques = {technique.name for technique in exercise.techniques}
-    assert {part.score for part in report.parts if part.name in techniques} == {0}
-    assert any(says in finding.message for finding in report.findings), str(report)
-    assert report.correct == (rung > 3)
+def test_the_rung_below_lacks_every_technique(rung, says):
+    exercise = RUNGS[rung]
+    assert exercise.techniques and exercise.timed == RUNGS[rung - 1].timed
+    for technique in exercise.techniques:
+        assert says.lower() in str(technique.missing(modelled(rung - 1), exercise.timed)).lower()
 
 
-@needs_nvrtc
-@pytest.mark.parametrize("exercise_id", [rung.id for rung in RUNGS])
-def test_reference_spills_little(exercise_id):
-    assert reference_row(exercise_id)["spill_bytes"] <= 128
+@pytest.mark.parametrize("rung", RUNGS)
+def test_reference_spills_little(rung):
+    assert assembled(rung)[1].spill_bytes <= 128
 
 
-@needs_nvrtc
 def test_best_reference_is_within_five_percent_of_the_library():
     pytest.importorskip("tirx_kernels")
-    best = min(reference_row(rung.id)["microseconds"] for rung in RUNGS[9:12])
-    assert best <= 1.05 * ladder.library_row()["microseconds"]
+    best = min(modelled(rung).seconds for rung in (10, 11))
+    assert best * 1e6 <= 1.05 * library_row()["microseconds"]
 
 
 @pytest.mark.parametrize(

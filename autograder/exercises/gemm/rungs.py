@@ -29,8 +29,8 @@ _PERSISTENT = {
 # Three tiles bring a two-slot accumulator round to its first slot, and five to its first phase.
 _PAIRED = {
     "domain": f"M is a multiple of 256, {_PAIRS}",
-    "cases": [shape(512, 256, 448, sms=2), shape(1536, 768, 64, sms=8)],
-    "draw": lambda random: draw_shape(random, (256, 512, 768), (256, 768), (2, 4)),
+    "cases": [shape(512, 256, 448, sms=2), shape(512, 1280, 64, sms=4)],
+    "draw": lambda random: draw_shape(random, (256, 768), (256, 512, 768), (2, 4)),
     "timed": CUBE,
 }
 _POINTS = {"result_points": 4, "speed_points": 2}
@@ -203,8 +203,8 @@ RUNGS = [
             "`pair_issuer(cta, tiles, cta.warp)` in the leader's warps 0 and 1.",
         ),
         domain=f"M is a multiple of 512, {_PAIRS}",
-        cases=[shape(512, 512, 320, sms=2), shape(1536, 768, 64, sms=4)],
-        draw=lambda random: draw_shape(random, (512, 1024), (256, 768), (2, 4)),
+        cases=[shape(512, 512, 320, sms=2), shape(2560, 256, 64, sms=4)],
+        draw=lambda random: draw_shape(random, (512, 1536), (256, 512), (2, 4)),
         timed=CUBE,
         **_POINTS,
         techniques=[Technique("two consumers share B", 4, evidence.shared_operand)],
