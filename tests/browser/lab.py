@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import nbformat
 import psutil
 
-PATIENCE = 300  # seconds; the machine may be busy
+PATIENCE = 600  # seconds; the machine may be busy
 
 
 @contextmanager
@@ -35,16 +35,22 @@ def serving(module_and_arguments, folder, state, python=sys.executable):
         )
     try:
         deadline = time.monotonic() + PATIENCE
-        while "is running at" not in log.read_text():
+        while not (server := _description(state / "runtime")):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        yield json.loads(next((state / "runtime").glob("jpserver-*.json")).read_text())
+        yield server
     finally:
         if process.poll() is None:
             family = [process, *process.children(recursive=True)]
             process.terminate()
             for survivor in psutil.wait_procs(family, timeout=20)[1]:
                 survivor.kill()
+
+
+def _description(runtime):
+    """What the server writes once it is listening, or None until all of it is there."""
+    with suppress(StopIteration, ValueError):
+        return json.loads(next(runtime.glob("jpserver-*.json")).read_text())
 
 
 class Lab:
