@@ -40,7 +40,7 @@ def test_release_fetch_solve_submit_grade_and_feedback(browser, tmp_path):
 
         student.command("nbgrader:open-assignment-list")
         student.page.get_by_role("button", name="Fetch Feedback").click()
-        student.page.get_by_role("link", name="view feedback").wait_for()
+        student.page.get_by_text("view feedback").wait_for()
         student.page.goto(next(home.glob(f"{WEEK}/feedback/*/{COUNTS}.html")).as_uri())
         earned, possible = (
             find(SECTORS).points + 1.5,
