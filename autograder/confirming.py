@@ -20,6 +20,9 @@ Edits = Sequence[tuple[str, str]]
 _SDPA = ["SDPA cuDNN", "SDPA flash"]
 RIVALS = {
     "memory.transpose": ["torch copy"],
+    "memory.wide_copy": ["torch copy"],
+    "memory.tuned_copy": ["torch copy"],
+    "memory.rmsnorm": ["torch copy"],
     "hopper.pipeline": ["torch.mm"],
     "hopper.specialise": ["torch.mm"],
     "hopper.cluster": ["torch.mm"],
@@ -44,6 +47,13 @@ SHAPES: dict[str, dict[str, Shape]] = {
         for tokens in (4096, 8192)
         for causal in (False, True)
     },
+}
+# Shapes that it is timed at as well, large enough that the launch does not count
+LARGE: dict[str, Shape] = {
+    "memory.transpose": {"m": 8192, "n": 8192},
+    "memory.wide_copy": {"n": 69_206_016},
+    "memory.tuned_copy": {"n": 69_206_016, "ctas": 264, "depth": 8},
+    "memory.rmsnorm": {"rows": 32768, "width": 4096},
 }
 # Slower answers whose cost a lesson quotes, as edits to the master
 FOILS: dict[str, dict[str, Edits]] = {
@@ -75,6 +85,8 @@ def trials(only: Sequence[str] = ()) -> Iterator[Trial]:
             continue
         for label, shape in SHAPES.get(exercise.id, {"": exercise.timed}).items():
             yield Trial(f"{exercise.id}-{label}".rstrip("-"), exercise, shape)
+        if exercise.id in LARGE:
+            yield Trial(f"{exercise.id}-large", exercise, LARGE[exercise.id])
         for label, edits in FOILS.get(exercise.id, {}).items():
             yield Trial(f"{exercise.id}-{label}", exercise, exercise.timed, edits)
 

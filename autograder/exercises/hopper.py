@@ -75,8 +75,8 @@ def _attend(given: Tensors, shape: Shape, rows: Any) -> Tensors:
     shared = heads // (shape["heads"] // len(given["K"]))
     q, k, v = given["Q"][heads], given["K"][shared], given["V"][shared]
     attend = torch.nn.functional.scaled_dot_product_attention
-    out = attend(*(x.float()[None] for x in (q, k, v)), is_causal=shape.get("causal", False))
-    return {"Out": out[0]}
+    q, k, v = (x.float()[None] for x in (q, k, v))
+    return {"Out": attend(q, k, v, is_causal=shape.get("causal", False))[0]}
 
 
 def _attention_flops(shape: Shape) -> int:

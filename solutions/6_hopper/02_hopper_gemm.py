@@ -10,7 +10,7 @@
 # The pipeline of the last lesson keeps the tensor core busy within a tile and lets it stop between
 # tiles. Here you will split the CTA into a producer and two consumers, keep it alive from tile to
 # tile, pair it with a neighbour to share loads, and hide the stores. The result runs at the speed
-# of cuBLAS on an H100. Allow about 90 minutes.
+# of cuBLAS, measured on an H200. Allow about 90 minutes.
 #
 # ## Roles
 #
@@ -216,9 +216,8 @@ check("hopper.specialise", specialised)
 # sms=sms)` does that, and `produce` already loops over `turns`.
 #
 # **Multicast.** Every SM asks L2 for 48 KiB per block, and multiplies it in 1,024 cycles. Over 132
-# SMs that is 6 KiB per cycle, near all that L2 can give, and moving it costs power that a hot card
-# takes out of its clock. Two CTAs of a cluster, on tiles one above the other, need the same `B`. So
-# each loads half of it, and TMA delivers that half to both:
+# SMs that is 6 KiB per cycle, which leaves L2 little to spare. Two CTAs of a cluster, on tiles one
+# above the other, need the same `B`. So each loads half of it, and TMA delivers that half to both:
 #
 # ```python
 # Tx.copy_async(destination, source, cta_mask=0b11, **cta.by_tma())
@@ -311,8 +310,12 @@ check("hopper.cluster", clustered)
 # for 64 conversions. What remains is outside the loop: the launch, the first loads, the last
 # stores, and a last round of tiles that leaves some SMs idle, since 512 tiles take 4 rounds and
 # fill 97% of them. Beyond that the limit is power: on random data an H100 lowers its clock, for
-# this kernel and cuBLAS alike. `docs/cards.md` has the measured times, and
-# `tirx-course confirm hopper` repeats them on your own card.
+# this kernel and cuBLAS alike.
+#
+# Measured on an H200 at 4096³, the pipeline has 0.90 of cuBLAS's speed, the specialised kernel 0.99
+# and this one 1.02. The last step is owed to persistence and the hidden stores: at this size L2
+# keeps up, and the kernel is no slower without multicast. `docs/benchmarks.md` has other shapes,
+# and `tirx-course confirm hopper` repeats them on your own card.
 #
 # ## What Blackwell changes
 #

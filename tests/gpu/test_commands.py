@@ -56,7 +56,7 @@ def test_confirm_packs_what_the_card_can_run(fake_card, tmp_path, capsys):
     only = ["memory.transpose", "engines.mma"]
     assert main(["confirm", *only, "--pack", "H100", str(tmp_path)]) == 0
     assert "engines.mma: skipped" in capsys.readouterr().err
-    conflicted, padded = (Job.load(path) for path in sorted(tmp_path.glob("*.job")))
+    conflicted, _, padded = (Job.load(path) for path in sorted(tmp_path.glob("*.job")))
     assert conflicted.shape == padded.shape
     assert conflicted.bundle.cubin != padded.bundle.cubin
 
