@@ -75,7 +75,7 @@ def _times(
     if modelled.findings:
         raise KernelError(modelled.findings[0])
     yield f"modelled on {modelled.gpu}", modelled.seconds
-    if card and (bundle := bundle_for(card, product.payload)):
+    if card and (bundle := bundle_for(card.arch, product.payload)):
         measured = measure_verified(exercise, case, bundle, None, Random(0))
         yield f"measured on {card.name}", measured.seconds
 

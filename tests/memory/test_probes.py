@@ -75,7 +75,6 @@ def test_a_card_adds_a_column_of_its_own(monkeypatch):
     check(name, builder(name))
     card = Card("Test card", "sm_89", sms=128, l2_bytes=2**26, cuda="13.0")
     monkeypatch.setattr(probes, "local_card", lambda: card)
-    monkeypatch.setattr(probes, "bundle_for", lambda card, kernel: object())
     monkeypatch.setattr(probes, "measure_verified", lambda *_: Measured(card.name, 25e-6, 0, None))
     heading, row, remark = repr(probe(name, n=256, offset=0, stride=[2])).splitlines()
     assert heading == "stride: modelled on B200, measured on Test card"
