@@ -57,8 +57,8 @@ def table(result: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             "Made by `./run python -m tests.evidence.validation`; [the time model](time-model.md) "
-            "describes the sets. A pair is misordered if its real times differ by 15% and the model "
-            "puts it the other way round. B200 times are other people's published figures.",
+            "describes the sets. A pair is misordered if its real times differ by 15% and the "
+            "model puts it the other way round. B200 times are other people's published figures.",
             "![Modelled against real times](time-model.svg)",
             markdown_table(headings, summary),
             *details,

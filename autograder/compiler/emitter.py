@@ -52,6 +52,7 @@ class Emitter:
         return Value(number)
 
     def const(self, number: Any, dtype: str = "int64") -> Value:
+        key: tuple[Any, ...]
         if dtype in FLOATS:
             number = FLOATS[dtype](number)
             key = (dtype, number.tobytes())
@@ -92,9 +93,9 @@ class Emitter:
         first, last = values[0], values[-1]
         if name == "select" and first.constant is not None:
             return values[1] if first.constant else last
-        if name in ("low", "high") and first.origin[:1] == ("pack",):
-            if BITS[first.origin[1][0]] == 2 * BITS[dtype]:
-                return first.origin[2 + (name == "high")]
+        unpacks = name in ("low", "high") and first.origin[:1] == ("pack",)
+        if unpacks and BITS[first.origin[1][0]] == 2 * BITS[dtype]:
+            return first.origin[2 + (name == "high")]
         if name == "pack" and first.origin[:1] == ("low",) and last.origin[:1] == ("high",):
             return first.origin[2] if first.origin[2] is last.origin[2] else None
         if dtype in FLOATS or len(values) != 2:
@@ -145,10 +146,9 @@ class Emitter:
         if target == source or (target not in FLOATS and source not in FLOATS):
             return self.cast(value, target, source)
         origin = value.origin
-        if origin[:1] == ("cast",) and "int" in source and BITS[origin[1][1]] == BITS[source]:
-            if "int" in origin[1][1]:
-                return self.bitcast(origin[2], target, origin[1][1])
-        if origin[:1] == ("bitcast",):
+        signs = (f"int{BITS[source]}", f"uint{BITS[source]}")
+        changes_sign = origin[:1] == ("cast",) and source in signs and origin[1][1] in signs
+        if changes_sign or origin[:1] == ("bitcast",):
             return self.bitcast(origin[2], target, origin[1][1])
         return self.op("bitcast", target, value, source=source)
 

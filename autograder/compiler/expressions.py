@@ -75,14 +75,13 @@ class Evaluator:
         return [v for p in pointers for v in self.access.load(p, dtype, lanes // len(pointers))]
 
     def _places(self, buffer: Variable, index: Node, storing: bool) -> list[Pointer]:
-        """Where each access starts. TVM splits a load that it cannot prove aligned, but no store."""
+        """Where each access starts. TVM splits loads that it cannot prove aligned, not stores."""
         base, indices = self.pointer(("variable", "*", buffer)), self.vector(index)
         if base.space == "tmem":
             raise self.emit.unsupported(f"indexing `{buffer.name}`, which is in tensor memory,")
-        if index[0] == "ramp" and index[3][::2] == ("constant", 1):
-            if storing or self._known_multiple(index[2]) % len(indices) == 0:
-                size = self.access.bytes_of(base.dtype)
-                indices = indices[:: max(1, 16 // size)]
+        adjacent = index[0] == "ramp" and index[3][::2] == ("constant", 1)
+        if adjacent and (storing or self._known_multiple(index[2]) % len(indices) == 0):
+            indices = indices[:: max(1, 16 // self.access.bytes_of(base.dtype))]
         return [self.access.offset(base, value) for value in indices]
 
     def _known_multiple(self, node: Node) -> int:

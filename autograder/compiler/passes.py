@@ -19,7 +19,7 @@ from autograder.compiler.program import (
 )
 
 Live = set[Value | Register]
-# Given an instruction and whether its results are used: its operands that matter, or None to drop it
+# Given an instruction and whether its results are used: the operands that matter, or None
 Needs = Callable[[Instruction, bool], list[Value] | None]
 
 

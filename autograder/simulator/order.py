@@ -116,9 +116,9 @@ class Shadow:
                 unwritten = not self._filled
                 continue
             how, where = "", True
-            if earlier.engine == event.engine and event.engine in IN_ORDER:
-                if event.engine == "atomic" or earlier.actor == event.actor:
-                    continue
+            alike = earlier.engine == event.engine and event.engine in IN_ORDER
+            if alike and (event.engine == "atomic" or earlier.actor == event.actor):
+                continue
             if clock.get(earlier.actor, 0) < earlier.time:
                 how = "race"
             elif lanes is not None and earlier.actor == event.actor and earlier.time == event.time:

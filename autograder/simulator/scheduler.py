@@ -129,8 +129,8 @@ def _deadlock(cluster: Cluster, waits: dict[Warp, Wait]) -> KernelError:
                 "divergent-collective",
                 f"A barrier waits for {wording.plural('warp', gone)}, which never reach it.",
                 rows,
-                "Every warp that a barrier counts must run it: move it out of the `if` or the role, "
-                "or use a barrier for just these warps.",
+                "Every warp that a barrier counts must run it: move it out of the `if` or the "
+                "role, or use a barrier for just these warps.",
             )
     advice = next(filter(None, [wait.advice() for wait in waits.values()]), "")
     if any(w.on_cta_barrier for w in waits.values()) and not advice:

@@ -79,7 +79,7 @@ def conflict(memory: "Memory", found: Conflict, event: Event, writes: bool) -> K
     if found.how == "fence":
         return explained(
             "missing-fence",
-            f"Missing fence: {place} was written by a thread and is read by an asynchronous engine.",
+            f"Missing fence: {place} is written by a thread and read by an asynchronous engine.",
             rows,
             "The engine may see the old bytes. A barrier alone does not cover it: put "
             "fence.proxy.async between the stores and the barrier.",

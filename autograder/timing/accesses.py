@@ -50,7 +50,7 @@ def thread_access(
 ) -> Any:
     width, mask = _width(op, cp_size), warp.mask
     if op.name.endswith("matrix"):
-        mask = LANES < 8 * (len(op.outs) or len(bulk_copies.listed(op.operands["r"])))
+        mask = (len(op.outs) or len(bulk_copies.listed(op.operands["r"]))) > LANES // 8
     elif "src_size" in operands or "ignore_src" in operands:
         reads = np.logical_not(operands.get("ignore_src", False)) & (
             operands.get("src_size", 1) > 0
@@ -73,7 +73,7 @@ def thread_access(
         verb = "atom" if op.name.startswith(("atom", "red")) else op.name[:2]
         family = f"{verb}.{'shared' if slot < 0 else 'global'}"
     start = sample >> RANK_SHIFT << RANK_SHIFT if slot < 0 else slot + 1 << ARGUMENT_SHIFT
-    bases = bases - start
+    bases, size = bases - start, int(weights @ (patterns >= 0).sum(axis=1)) * width
 
     def offsets() -> np.ndarray:
         return np.where(patterns[chosen[0]] < 0, -1, patterns[chosen[0]] + bases[0])
@@ -95,11 +95,12 @@ def thread_access(
         number, sectors = footprints.register(patterns)
         usage.sectors += int(weights @ sectors)
         lines = bases // LINE_BYTES + footprints.first_line[buffer]
-        operands_ = lines if len(lines) > 1 else lines[0], number + (len(patterns) > 1 and chosen)
+        where = lines if len(lines) > 1 else lines[0], number + (len(patterns) > 1 and chosen)
         kind = Event.GLOBAL_LOAD if op.outs else Event.GLOBAL_STORE
         cached = cache_operator(op).get("cache", "ca") in ("ca", "cs", "lu") and not writes
-        warp.emit(op, Event.COPY_ASYNC if cp_size else kind, *operands_, cached)
-    usage.bytes += int(weights @ (patterns >= 0).sum(axis=1)) * width
+        partial = not op.outs and writes and weights @ sectors * costs.SECTOR_BYTES > size
+        warp.emit(op, Event.COPY_ASYNC if cp_size else kind, *where, cached or partial)
+    usage.bytes += size
     usage.detail |= cache_operator(op)
     if op in warp.survey.sliced.used and is_global_load(op):
         return _gathered(op, buffer, cta + lane - start, width)
@@ -187,7 +188,7 @@ def _issuers(warp: Surveyor, op: Instruction, *values: Any) -> list[list[Any]]:
         else (warp.mask & (LANES >= 0)).reshape(-1, 32).any(0).nonzero()[0]
     )
 
-    def in_lane(value: Any, lane: int) -> Any:
+    def in_lane(value: Any, lane: Any) -> Any:
         varies = type(value) is np.ndarray and value.shape[-1] == 32
         return warp.first(value[..., lane, None] if varies else value)
 

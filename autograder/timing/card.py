@@ -20,19 +20,24 @@ class Figures(NamedTuple):
     hbm_rate: float
     hbm_write_cost: float  # of a byte written, beside a byte read
     hbm_latency: float
+    hbm_spread: float  # later for each doubling of the lines awaited, as the slowest one decides
+    hbm_queueing: float  # later when HBM is half busy
     l2_bytes: float  # that one kernel can count on
     l2_rate: float
     l2_latency: float
-    l2_store_request_bytes: float  # the least that a store to one line costs on the way to L2
+    l2_shared_cost: float  # of a byte that another SM is asking for at the same time
+    l2_partial_line_bytes: float  # what a store that leaves sectors part written costs, per line
+    l2_partial_sector_bytes: float  # and per sector
     sm_load_rate: float
     sm_store_rate: float
     l1_latency: float
     shared_latency: float
     barrier_latency: float
     mbarrier_latency: float
+    mbarrier_test_cycles: float  # for a wait that passes at once
     cluster_latency: float
     tma_latency: float  # on top of the memory's
-    tma_issue_cycles: float
+    tma_issue_cycles: float  # for which the issuing warp is held
     tensor_rate: float  # fp16 FLOP per SM
     mma_sync_share: float  # of that rate
     mma_sync_latency: float

@@ -18,6 +18,8 @@ SHORT_WORK = 40  # cycles; schedulers switch warps every cycle, so this much nev
 SLICE = 200  # long work takes turns in pieces of about this many cycles
 RUN_AHEAD = 24  # a warp keeps going while it is this close to the earliest other
 BACKLOG = 600  # cycles of queued requests at which a unit stops taking more
+LOAD_WINDOW = 2000  # cycles over which HBM's load is averaged
+HIGHEST_LOAD = 0.8  # beyond it, the queue in front of HBM as a whole takes over
 SHARED_RATE = 128  # bytes per cycle
 _BIT_COUNTS = 0x4332322132212110  # of the numbers 0 to 15, a nibble each
 
@@ -85,11 +87,14 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
         entry.dirty |= sectors * writes
         return 32.0 * weight * (_BIT_COUNTS >> 4 * moved & 15)
 
-    def transfer(sm: int, time: float, size: float, far: float, writes: bool) -> float:
+    def transfer(
+        sm: int, time: float, size: float, l2_size: float, far: float, awaited: float, writes: bool
+    ) -> float:
         """When `size` bytes have crossed between an SM and L2, `far` of them from or to HBM."""
         port, rate = (u.SM_OUT, card.sm_store_rate) if writes else (u.SM_IN, card.sm_load_rate)
-        own = serve(sm, port, 0, time, size / rate)
-        end = max(own, serve(0, u.L2, 0, time, size / card.l2_rate)) + card.l2_latency
+        # The first bytes are on their way while the last are still being asked for.
+        own = serve(sm, port, 0, time, size / rate) - min(size / rate, card.l2_latency)
+        end = max(own, serve(0, u.L2, 0, time, l2_size / card.l2_rate)) + card.l2_latency
         if not writes:
             totals.l2_read += size
             totals.l2_missed += far
@@ -97,7 +102,16 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
             totals.hbm_bytes += far
             cycles = far / card.hbm_rate * (card.hbm_write_cost if writes else 1.0)
             memory = serve(0, u.HBM, 0, time, cycles)
-            end = max(end, memory - BACKLOG if writes else max(own, memory) + card.hbm_latency)
+            faded = max(0.0, 1 - max(0.0, time - totals.hbm_load_at) / LOAD_WINDOW)
+            totals.hbm_load = totals.hbm_load * faded + cycles / LOAD_WINDOW
+            totals.hbm_load_at = max(time, totals.hbm_load_at)
+            if writes:
+                return max(end, memory - 2 * BACKLOG)
+            # Requests fall unevenly on banks, so they queue well before HBM as a whole is full.
+            load = min(totals.hbm_load, HIGHEST_LOAD)
+            memory = max(memory, own, time + card.hbm_queueing * load / (1 - load))
+            spread = card.hbm_spread * np.log2(max(awaited / s.LINE_BYTES, 1.0))
+            end = max(end, memory + card.hbm_latency + spread)
         return end
 
     def settle(cta: int, number: int, time: float) -> None:
@@ -198,21 +212,27 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 stall(w, sm, r, u.WAITING, warp.since, t)
             elif Event.GLOBAL_LOAD <= kind <= Event.COPY_ASYNC:
                 writes, size, far, count = kind == Event.GLOBAL_STORE, 0.0, 0.0, patterns[b, 0]
-                accepted = serve(sm, u.SHARED_PORT, 0, t, count)
+                accepted, l2_size = serve(sm, u.SHARED_PORT, 0, t, count), 0.0
                 result = accepted + card.l1_latency
                 for item in patterns[b, 1 : count + 1]:
                     line, sectors = a + (item >> 4), item & 15
-                    if c:
+                    if c and not writes:
                         way = (line * 0x9E3779B1 >> 16) % u.L1_LINES
                         held = l1[sm, way] & 15 if l1[sm, way] >> 4 == line else 0
                         l1[sm, way], sectors = line << 4 | held | sectors, sectors & ~held
                         result = max(result, l1_ready[sm, way] * (held > 0))
                     if sectors:
                         far += touch(line, sectors, 1, writes)
-                        moved = 32.0 * (_BIT_COUNTS >> 4 * sectors & 15)
-                        size += max(moved, card.l2_store_request_bytes * writes)
+                        moved = _BIT_COUNTS >> 4 * sectors & 15
+                        partial = card.l2_partial_line_bytes + card.l2_partial_sector_bytes * moved
+                        size += 32.0 * moved
+                        l2_size += partial if c and writes else 32.0 * moved
                 if size:
-                    arrival = transfer(sm, t, size, far, writes) + accepted - t
+                    warp.awaited = warp.awaited * (t < warp.awaited_until) + far * (not writes)
+                    arrival = transfer(sm, t, size, l2_size, far, warp.awaited, writes)
+                    arrival = max(arrival, accepted + card.l2_latency)
+                    if not writes:
+                        warp.awaited_until = max(warp.awaited_until, arrival)
                     for item in patterns[b, 1 : count + 1]:
                         entry = lines[min(max(a + (item >> 4), 0), script.lines)]
                         if not writes:
@@ -253,12 +273,17 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 note(w, r, u.MULTIPLYING, done - cycles, done)
             elif kind == Event.BOX_LOAD or kind == Event.BOX_STORE:
                 writes, box, far, ready = kind == Event.BOX_STORE, boxes[b], 0.0, 0.0
-                begin = serve(sm, u.TMA_UNIT, 0, t, card.tma_issue_cycles)
-                sectors = (1 << (box[s.PIECE_BYTES] + 31 >> 5)) - 1
+                sectors, l2_size = (1 << (box[s.PIECE_BYTES] + 31 >> 5)) - 1, 0.0
                 for offset in box_offsets[box[s.FIRST] : box[s.LAST]]:
                     at = a + offset
                     far += touch(at >> 7, sectors << (at >> 5 & 3) & 15, box[s.WEIGHT], writes)
-                done = transfer(sm, t, box[s.BYTES], far, writes) + begin - t + card.tma_latency
+                    entry = lines[min(max(at >> 7, 0), script.lines)]
+                    together = entry.asked > t and not writes
+                    entry.asked = entry.asked if together else t + card.l2_latency
+                    share = card.l2_shared_cost if together else 1.0
+                    l2_size += box[s.PIECE_BYTES] * box[s.WEIGHT] * share
+                done = transfer(sm, t, box[s.BYTES], l2_size, far, far, writes)
+                done += card.tma_issue_cycles + card.tma_latency
                 if writes:
                     read = max(free[sm, u.SM_OUT, 0] + card.tma_latency, done - card.l2_latency)
                     unfinished[w, s.STORES_READ], unfinished[w, s.STORES_DONE] = read, done
@@ -283,6 +308,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                             changed_times[changes] = landed
                             changes += 1
                     note(w, r, u.LOADING, t, done)
+                t += card.tma_issue_cycles
             elif kind == Event.COMMIT:
                 for queue in range(a - (a == s.STORES_DONE), a + 1):
                     groups[w, queue, commits[w, queue] % u.GROUPS] = unfinished[w, queue]
@@ -310,7 +336,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 if barriers[cta, number].phase & 1 == b:
                     blocked_on = number
                 else:
-                    seen = max(t + card.shared_latency, barriers[cta, number].completed)
+                    seen = max(t + card.mbarrier_test_cycles, barriers[cta, number].completed)
                     t = stall(w, sm, r, u.WAITING, t, seen)
             elif kind == Event.MEET:
                 number = first_named + a

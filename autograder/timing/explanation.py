@@ -123,10 +123,10 @@ def _timeline(survey: Survey, script: Script, state: State, clock: float) -> lis
             continue
         spans = rows[name]
         previous = spans[-1] if spans else None
-        if previous and previous[0] == what and what not in ("load", "store"):
-            if start - previous[2] < 1 and (what == "compute" or previous[3] == number):
-                previous[2] = end
-                continue
+        alike = previous and previous[0] == what and (what == "compute" or previous[3] == number)
+        if previous and alike and what not in ("load", "store") and start - previous[2] < 1:
+            previous[2] = end
+            continue
         if len(spans) < MAX_ROW_SPANS:
             spans.append([what, start, end, number])
     return [

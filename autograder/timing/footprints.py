@@ -55,8 +55,8 @@ def patterns_of(cta: Any, lane: np.ndarray, mask: Any) -> tuple[np.ndarray, np.n
         if mask is not None and mask.ndim > 1:
             keys = keys + (np.packbits(mask, axis=1).view(np.uint32)[:, 0].astype(np.int64) << 7)
     else:
-        lowest = (lane if mask is None else np.where(mask, lane, lane.max())).min(axis=1)
-        cta, lane = cta + lowest, lane - lowest[:, None]
+        least = (lane if mask is None else np.where(mask, lane, lane.max())).min(axis=1)
+        cta, lane = cta + least, lane - least[:, None]
         keys = (lane if mask is None else np.where(mask, lane, -1)) @ _HASH + cta % LINE_BYTES
     if len(cta) < len(keys):
         cta = np.broadcast_to(cta, keys.shape)

@@ -4,6 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def seeded_arguments(program: Program, filled: bool) -> Sequence[Any]:
         if p.kind != "buffer" or p.dtype not in BITS or any(isinstance(n, str) for n in p.shape):
             message = f"Give `estimate` the kernel's arguments: it cannot make up `{p.name}`."
             raise fault("bad-arguments", message)
-    sizes = [int(np.prod(p.shape, dtype=object)) for p in program.params]
+    sizes = [prod(map(int, p.shape)) for p in program.params]
     if sum(sizes) > 1 << 32:
         raise fault("limit", "The kernel's arguments have over 4 billion elements.")
     generator, arrays = np.random.default_rng(0), []
@@ -39,6 +40,7 @@ def seeded_arguments(program: Program, filled: bool) -> Sequence[Any]:
         array = np.zeros(size, numpy_type(parameter.dtype))
         if filled:
             count = min(size, 1_000_003)  # repeated; a prime, so that no two rows are alike
+            block: np.ndarray
             if parameter.dtype in FLOATS:
                 block = generator.standard_normal(count, np.float32)
             else:

@@ -11,11 +11,11 @@ L1_LINES = 1024
 GROUPS = 8  # commit groups that a wait can leave pending
 MAX_SPANS = 400_000
 
-# Units that serve requests in turn: six for each of the four schedulers of an SM, four for
+# Units that serve requests in turn: six for each of the four schedulers of an SM, three for
 # each SM, and three for the whole card.
 (ISSUE_UNIT, FMA_UNIT, ALU_UNIT, SPECIAL_UNIT, TENSOR, TMEM_PORT) = range(6)
-(SHARED_PORT, SM_IN, SM_OUT, TMA_UNIT, L2, HBM, DISPATCH) = range(6, 13)
-UNITS = 13
+(SHARED_PORT, SM_IN, SM_OUT, L2, HBM, DISPATCH) = range(6, 12)
+UNITS = 12
 
 # What a stretch of the timeline was spent on
 COMPUTE, MEMORY, WAITING, LOADING, STORING, MULTIPLYING, TMEM_ACCESS = range(7)
@@ -28,6 +28,8 @@ WARP = np.dtype(
         ("next_waiter", np.int64),
         ("cluster_phase", np.int64),
         ("since", np.float64),
+        ("awaited", np.float64),  # bytes from HBM
+        ("awaited_until", np.float64),
     ]
 )
 BARRIER = np.dtype(
@@ -42,7 +44,13 @@ BARRIER = np.dtype(
     ]
 )
 LINE = np.dtype(
-    [("stamp", np.float32), ("ready", np.float32), ("valid", np.uint8), ("dirty", np.uint8)],
+    [
+        ("stamp", np.float32),
+        ("ready", np.float32),
+        ("asked", np.float32),
+        ("valid", np.uint8),
+        ("dirty", np.uint8),
+    ],
     align=True,
 )
 SPAN = np.dtype(
@@ -56,7 +64,18 @@ SPAN = np.dtype(
 )
 TOTALS = np.dtype(
     [
-        *((name, np.float64) for name in ("end", "filled", "hbm_bytes", "l2_read", "l2_missed")),
+        *(
+            (name, np.float64)
+            for name in (
+                "end",
+                "filled",
+                "hbm_bytes",
+                "l2_read",
+                "l2_missed",
+                "hbm_load",
+                "hbm_load_at",
+            )
+        ),
         *((name, np.int64) for name in ("queued", "spans", "launched")),
     ]
 )

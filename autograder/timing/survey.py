@@ -113,7 +113,7 @@ class Surveyor(Lanes):
     def _note_mask(self) -> None:
         mask = self._noted = self.mask
         if id(mask) not in self._masks:
-            full = np.broadcast_to(True if mask is None else mask, np.shape(mask)[:-1] + (32,))
+            full: Any = np.broadcast_to(True if mask is None else mask, np.shape(mask)[:-1] + (32,))
             lanes, leader = full.sum(axis=-1, keepdims=True), full.argmax(axis=-1, keepdims=True)
             running = None if full.ndim == 1 or lanes.all() else lanes[:, 0] > 0
             count = self.survey.batch if running is None else int(running.sum())
@@ -213,16 +213,13 @@ class Surveyor(Lanes):
         usage, self.site = survey.usage[key]
         usage.count += self.count
         usage.warps.add(self.index)
-        if self.is_tracing():
-            if self.traced < TRACED_STEPS or family.startswith(_ENGINES):
-                self.traced += 1
-                detail = {name: _of_first_cluster(value) for name, value in detail.items()}
-                offsets = offsets() if offsets else None
-                step = Step(
-                    self.rank, self.index, family, op.location, buffer, offsets, width, detail
-                )
-                survey.trace.append(step)
-                survey.step_rows[len(survey.rows)] = step
+        if self.is_tracing() and (self.traced < TRACED_STEPS or family.startswith(_ENGINES)):
+            self.traced += 1
+            detail = {name: _of_first_cluster(value) for name, value in detail.items()}
+            offsets = offsets() if offsets else None
+            step = Step(self.rank, self.index, family, op.location, buffer, offsets, width, detail)
+            survey.trace.append(step)
+            survey.step_rows[len(survey.rows)] = step
         return usage
 
     def is_tracing(self) -> bool:

@@ -156,8 +156,8 @@ class Scheduler:
             elif isinstance(statement, Instruction):
                 if statement.operands.keys() & {"addr", "p", "taddr"}:
                     target, writes = statement.target, not statement.outs
-                    memory = target if isinstance(target, int) else "taddr" in statement.operands
-                    memory = (isinstance(target, int), memory)
+                    near = "tensor" if "taddr" in statement.operands else "shared"
+                    memory = target if isinstance(target, int) else near
                     level = max(level, last.get((memory, True), 0))
                     level = max(level, last.get((memory, False), 0)) if writes else level
                     last[memory, writes] = max(level, last.get((memory, writes), 0))

@@ -1,4 +1,4 @@
-"""Compile the recording's jobs: python -m tests.evidence.jobs FOLDER [times|instructions|counters]"""
+"""Compile the recording's jobs: python -m tests.evidence.jobs FOLDER [PART ...]"""
 
 import sys
 from pathlib import Path

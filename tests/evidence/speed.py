@@ -29,13 +29,19 @@ def cube(size):
 RUNS = {
     "`simulate`, warp-specialised GEMM, 512³": (simulate, partial(gemm, 512, 512, 512)),
     "`simulate`, the same at 5120 x 512 x 512": (simulate, partial(gemm, 5120, 512, 512)),
-    "`simulate`, tirx-kernels' FA4, 512 tokens, 2 heads": (simulate, partial(makers_attention, 512, 2, 2, False)),
+    "`simulate`, tirx-kernels' FA4, 512 tokens, 2 heads": (
+        simulate,
+        partial(makers_attention, 512, 2, 2, False),
+    ),
     "`simulate`, the same with 20 heads": (simulate, partial(makers_attention, 512, 20, 20, False)),
     "`estimate`, warp-specialised GEMM, 4096³": (estimate, partial(cube, 4096)),
     "`estimate`, the same at 8192³": (estimate, partial(cube, 8192)),
     "`estimate`, tirx-kernels' GEMM, 8192³": (estimate, partial(makers_gemm, "fp16", 8192)),
-    "`estimate`, tirx-kernels' FA4, 8192 tokens, 32 heads": (estimate, partial(makers_attention, 8192, 32, 32, False)),
-}  # fmt: skip
+    "`estimate`, tirx-kernels' FA4, 8192 tokens, 32 heads": (
+        estimate,
+        partial(makers_attention, 8192, 32, 32, False),
+    ),
+}
 
 
 def timed(function, make):

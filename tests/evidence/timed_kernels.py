@@ -44,7 +44,7 @@ def chase(hops, lines):
 
 
 def read(n, ctas, laps=1, loads=4):
-    """Each CTA starts every lap at another place, so that only L2 can serve a second one."""
+    """The loads pass L1 by, so that only L2 can serve a second lap."""
     chunks = n // (1024 * loads)
 
     @T.prim_func
@@ -379,7 +379,7 @@ FITTED = _named(
     *(partial(chase, hops, 512) for hops in (512, 4096)),
     *(partial(read, size * MI, ctas) for size, ctas in [(4, 1024), (16, 4096), (64, 16384)]),
     *(partial(read, 64 * MI, ctas, 1, loads) for ctas, loads in [(128, 1), (128, 8), (512, 2)]),
-    *(partial(read, size * MI // 4, 1024, 1024 // size) for size in (8, 16, 32, 64)),
+    *(partial(read, size * MI // 4, 1024, 1024 // size) for size in (32, 64)),
     partial(read, MI, 32, 32, 8),
     *(partial(fill, size * MI, size * 1024) for size in (4, 16, 64)),
     *(partial(fill, 16 * MI, *how) for how in [(32,), (1024, 8, 4), (1024, 32, 1), (1024, 4, 1)]),

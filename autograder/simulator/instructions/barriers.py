@@ -98,8 +98,8 @@ def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = Non
     join(warp.clock, clock)
     if c is None:
         return ()
-    votes = np.concatenate(votes)
-    result = {"and": votes.all(), "or": votes.any(), "popc": votes.sum()}[op.modifiers["op"]]
+    cast = np.concatenate(votes)
+    result = {"and": cast.all(), "or": cast.any(), "popc": cast.sum()}[op.modifiers["op"]]
     return [result.item()]
 
 

@@ -165,7 +165,7 @@ def load_box(
         if box.memory.shadow and not box.empty:
             box.memory.note_read(event, *box.pieces())
         warp.steps += tile.size // 256
-        detail = {"coordinates": at, "bytes": tile.size, "shared": offset}
+        detail: dict[str, Any] = {"coordinates": at, "bytes": tile.size, "shared": offset}
         detail |= {
             "barrier": barrier.buffer,
             "slot": barrier.slot,
@@ -201,7 +201,7 @@ def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any)
             box.memory.note_write(writing, *box.pieces())
             box.view()[...] = cta.shared.rows(CHUNK)[rows].reshape(box.shape)[box.inside]
         warp.steps += bound.box_bytes // 128
-        detail = {"coordinates": at, "bytes": bound.box_bytes, "shared": offset}
+        detail: dict[str, Any] = {"coordinates": at, "bytes": bound.box_bytes, "shared": offset}
         usage = warp.record(op, "tma.store", bound.buffer.name, **detail)
         usage.bytes += bound.box_bytes
         usage.detail |= describe(bound, op)
@@ -236,7 +236,7 @@ def copy_to_shared(
         memory.note_read(event, rows, CHUNK)
         if memory.space == "shared":
             warp.cta.cluster.remote_accesses[warp.cta, event.actor] = event
-        detail = {
+        detail: dict[str, Any] = {
             "bytes": length,
             "shared": offset,
             "barrier": barrier.buffer,

@@ -1,4 +1,4 @@
-"""Shared-memory matrix descriptors, decoded as the tensor cores do (PTX ISA, "Matrix Descriptor")."""
+"""Matrix descriptors, decoded as the tensor cores do (PTX ISA, "Matrix Descriptor")."""
 
 from typing import Any
 

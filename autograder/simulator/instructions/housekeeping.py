@@ -94,7 +94,7 @@ def check_exit(cluster: Cluster) -> None:
     for warp in cluster.warps:
         for queue in warp.queues.values():
             if queue.last_read and not queue.last_read.precedes(warp.clock):
-                headline = "Race: the CTA can exit, and lose its shared memory, before this store has read it."
+                headline = "Race: the CTA can exit before this store has read its shared memory."
                 advice = "The issuing thread must commit the group and wait for it before it ends."
                 raise wording.at("race", warp, queue.last_read.instruction, headline, advice)
     for (cta, _), event in cluster.remote_accesses.items():

@@ -43,7 +43,7 @@ class MBarrier:
         return f"`{self.buffer}` slot {self.slot}" if self.buffer else "the mbarrier"
 
     def record(self, warp: Warp, op: Instruction, family: str, **detail: Any) -> Any:
-        state = {"phase": self.phase, "pending": self.pending, "count": self.count}
+        state: dict[str, Any] = {"phase": self.phase, "pending": self.pending, "count": self.count}
         state |= {"bytes_pending": self.expected - self.landed, "owner": self.cta.number}
         return warp.record(op, family, self.buffer, slot=self.slot, **state, **detail)
 
@@ -127,7 +127,7 @@ class MBarrier:
             "barrier-bytes",
             f"{self.name} expects {self.expected:,} bytes, but its copies bring {self.issued:,}.",
             rows,
-            f"Its phase would {outcome}. Count bytes, not elements, for every copy that signals it.",
+            f"Its phase would {outcome}. Count the bytes of every copy that signals it.",
         )
 
     def _settle(self, cause: Event) -> None:

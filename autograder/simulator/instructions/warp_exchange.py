@@ -40,7 +40,8 @@ def shuffle(warp: Any, op: Instruction, a: Any, b: Any, c: Any, membermask: Any)
         result = a[..., source[0], None] if a.ndim > 1 else a[source[0]]
         result = int(result) if type(result) is np.int64 else result
     else:
-        result = np.take_along_axis(*np.broadcast_arrays(a, source), axis=-1)
+        values, source = np.broadcast_arrays(a, source)
+        result = np.take_along_axis(values, source, axis=-1)
     return (result, valid)[: len(op.outs)]
 
 

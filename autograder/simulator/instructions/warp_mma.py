@@ -28,7 +28,7 @@ def shape_of(op: Instruction) -> tuple[int, ...]:
 
 
 def _fragment(registers: Any, carrier: str, dtype: str, halves: int) -> np.ndarray:
-    """An operand [row, K]. A register holds 8 rows: lane // 4 is the row, lane % 4 the place in K."""
+    """[row, K]. A register holds 8 rows: lane // 4 is the row, lane % 4 the place in K."""
     values = descriptors.widened(stacked(listed(registers), carrier), dtype)
     return (
         values.reshape(-1, halves, 8, values.shape[1] // 8)
