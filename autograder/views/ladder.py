@@ -102,8 +102,8 @@ def chart(rungs: list[Rung], gpu: str) -> Picture:
 def rung_timeline(exercise_id: str) -> Picture:
     """The student's timeline if this notebook has checked a right answer, else the reference's."""
     exercise = _rung(exercise_id)
-    if _latest(exercise_id):
-        return timeline.timeline(exercise_id)
+    if latest := _latest(exercise_id):
+        return timeline.timeline(latest)
     if not (reference := _reference(exercise)):
         return notice(f"There is no timeline for {exercise_id} until a check finds it right.")
     words = (

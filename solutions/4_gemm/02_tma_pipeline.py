@@ -321,11 +321,13 @@ ladder("gemm.persistent")
 # %% [markdown]
 # ### Where this rung pays
 #
-# At 4096³ it buys little: a tile is 64 blocks long, so the set-up was a small share, and everything
-# fits in L2 in any order. Persistence pays when tiles are short. The order pays when the operands
-# outgrow L2: with `group=1` the tiles go row by row. Watch the traffic to HBM in the second table.
-# The time hardly moves, because this kernel is still too slow for HBM to limit it. A kernel twice
-# as fast could not afford that traffic.
+# The gain is modest. Persistence saves each tile's set-up, as the first table shows for short
+# tiles, and does nothing for the waits within a tile. Its larger worth comes next lesson: a CTA
+# that knows its next tile can start loading it early.
+#
+# The order buys little at 4096³, where everything fits in L2. It pays when the operands outgrow L2,
+# as in the second table, where `group=1` takes the tiles row by row. The time moves far less than
+# the traffic to HBM, because this kernel is still too slow for HBM to limit it.
 
 # %% tags=["explore"]
 compare(
