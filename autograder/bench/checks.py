@@ -6,6 +6,7 @@ import platform
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -88,7 +89,7 @@ def _timed_check(exercise: Any) -> dict[str, Any]:
         return produce(exercise, answer, case.shape, case.seed)
 
     own, everyone = _cpu_seconds()
-    with _peak_memory() as samples:
+    with _peak_memory() as peak:
         report = judge(exercise, provider)
     own, everyone = (now - then for now, then in zip(_cpu_seconds(), (own, everyone), strict=True))
     if not report.passed:
@@ -96,8 +97,8 @@ def _timed_check(exercise: Any) -> dict[str, Any]:
     figures = {
         "first_verdict": asked[1] - asked[0],
         "seconds": report.seconds,
-        "cpu_seconds": own,
-        "gigabytes": max(samples) / 1e9,
+        "cpu_seconds": own - peak.sampling_seconds,
+        "gigabytes": peak.bytes / 1e9,
         "other_load": min(max(everyone - own, 0) / report.seconds / _cores(), 1),
     }
     return {"id": exercise.id} | {name: round(value, 2) for name, value in figures.items()}
@@ -109,22 +110,29 @@ def _cpu_seconds() -> tuple[float, float]:
     return sum(os.times()[:4]), machine.user + machine.nice + machine.system
 
 
+@dataclass
+class _Peak:
+    bytes: int = 0
+    sampling_seconds: float = 0
+
+
 @contextlib.contextmanager
-def _peak_memory() -> Iterator[list[int]]:
-    samples, done = [0], threading.Event()
+def _peak_memory() -> Iterator[_Peak]:
+    peak, done = _Peak(), threading.Event()
 
     def sample() -> None:
         while not done.wait(0.25):
-            samples.append(0)
+            total = 0
             for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
                 with contextlib.suppress(psutil.Error):
                     memory = process.memory_full_info()
-                    samples[-1] += getattr(memory, "pss", memory.uss)
+                    total += getattr(memory, "pss", memory.uss)
+            peak.bytes, peak.sampling_seconds = max(peak.bytes, total), time.thread_time()
 
     thread = threading.Thread(target=sample)
     thread.start()
     try:
-        yield samples
+        yield peak
     finally:
         done.set()
         thread.join()
