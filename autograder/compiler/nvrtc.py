@@ -47,7 +47,9 @@ _LIGHT_HEADERS = {
     }""",
 }
 _SHOWN_ERRORS = 3
-_TYPE_AS_NAME = re.compile(r"^ +(?:for \()?\w+ (half2?|uint|uchar|ushort) = ", re.MULTILINE)
+_TYPE_AS_NAME = re.compile(
+    r"^ +(?:for \()?(?!typedef|using)\w+ (half2?|uint|uchar|ushort) = ", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
