@@ -57,7 +57,7 @@ def hand_ins(folder: Path, templates: Sequence[Template]) -> dict[str, HandIn]:
             if any(max(likeness)):
                 template = templates[likeness.index(max(likeness))]
                 exercises = template.notebook.exercises
-                copies[template.name][name] = read_notebook(path, exercises, template.name).cells
+                copies[template.name][name] = read_notebook(path, exercises, alone=True).cells
         except LessonError as error:
             damaged[name] = str(error).encode(errors="replace").decode()
     return {t.name: _choose(t, copies[t.name], damaged, templates) for t in templates}

@@ -24,9 +24,10 @@ class Notebook:
 
 
 def read_notebook(
-    path: Path, exercises: Mapping[str, str] | None = None, label: str | None = None
+    path: Path, exercises: Mapping[str, str] | None = None, alone: bool = False
 ) -> Notebook:
-    """`exercises` overrides what the notebook says it holds. `label` names it in findings."""
+    """`exercises` overrides what the notebook says it holds. If it runs `alone` in its process,
+    findings name its cells without its path."""
     document = notebook_json(path)
     nodes = [node for node in document["cells"] if isinstance(node, dict)]
     ours = _mapping(_mapping(document.get("metadata")).get(METADATA_KEY))
@@ -39,7 +40,7 @@ def read_notebook(
             str(node.get("cell_type")),
             _source(node),
             *_role(node, exercises),
-            file=f"{label or path}, cell {number}",
+            file=f"cell {number}" if alone else f"{path}, cell {number}",
             name=_name(node),
         )
         for number, node in enumerate(nodes, 1)

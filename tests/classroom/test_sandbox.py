@@ -70,7 +70,7 @@ def test_an_answer_can_import_and_compute(sandbox):
 @pytest.mark.parametrize("lesson", lessons(), ids=lambda lesson: lesson.name)
 def test_every_lesson_runs_in_the_sandbox(sandbox, lesson, tmp_path):
     (path := tmp_path / "solved.ipynb").write_text(notebook_text(source_notebook(lesson)))
-    cells = read_notebook(path).cells
+    cells = read_notebook(path, alone=True).cells
     last = list(lesson.exercises)[-1]
     for exercise_id, name in lesson.exercises.items():
         if exercise_id != last and not isinstance(find(exercise_id), ValueExercise):
