@@ -138,9 +138,9 @@ rung_timeline("gemm.tma")
 ladder("gemm.tma")
 
 # %% [markdown]
-# On its own, TMA buys little. The threads are free, but each block still waits out a whole trip to
-# L2, and that trip was most of rung 3's time too. What TMA gives is a load that nobody has to stay
-# with, which the rest of the ladder depends on.
+# On its own, TMA buys little or nothing. The threads are free, but each block still waits out a
+# whole trip to L2, and that trip was most of rung 3's time too. What TMA gives is a load that
+# nobody has to stay with, which the rest of the ladder depends on.
 #
 # ### What occupancy alone would buy
 #
