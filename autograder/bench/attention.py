@@ -10,7 +10,7 @@ from autograder.cli import CommandError
 TITLE = "Attention"
 HEADS = 32
 # An exercise, and the edits to its master that take one idea out again.
-WITHOUT = {
+WITHOUT: dict[str, tuple[Any, ...]] = {
     "ping-pong (the tiles in lockstep)": (
         "attention.ping_pong",
         ("        issue_scores(cta, 0, keys)\n", ""),

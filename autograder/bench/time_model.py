@@ -13,6 +13,7 @@ Rows = list[dict[str, Any]]
 # key -> title, colour and SVG marker
 _SETS = {
     "held_out": ("{card}, measured, not fitted", "#0072b2", "M-4 0a4 4 0 108 0a4 4 0 10-8 0"),
+    "seen": ("{card}, measured, seen while fitting", "#56b4e9", "M0-5l5 5l-5 5l-5-5z"),
     "fitted": ("{card}, measured, fitted", "#888888", "M-3-3l6 6m0-6l-6 6"),
     "baseline": ("B200, tirx-kernels, not fitted", "#d55e00", "M-4-4h8v8h-8z"),
     "designs": ("B200, the seven GEMM designs", "#009e73", "M0-5l5 9h-10z"),

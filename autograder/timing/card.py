@@ -33,6 +33,7 @@ class Figures(NamedTuple):
     l1_latency: float
     shared_latency: float
     barrier_latency: float
+    barrier_warp_cycles: float  # more, for each warp that takes part
     mbarrier_latency: float
     mbarrier_test_cycles: float  # for a wait that passes at once
     cluster_latency: float

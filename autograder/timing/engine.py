@@ -343,6 +343,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 barriers[cta, number].count = b
                 barriers[cta, number].arrived += 1
                 when = max(t, unfinished[w, s.NEAR_ACCESSES]) + card.barrier_latency
+                when += card.barrier_warp_cycles * (b if b else per_cta)
                 changed[0, 0], changed[0, 1], changed_times[0], changes = cta, number, when, 1
                 blocked_on = number if c else -1
             elif kind == Event.CLUSTER_ARRIVE:

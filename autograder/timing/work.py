@@ -25,7 +25,8 @@ from autograder.compiler.program import (
 SCOREBOARDS = 30
 DEPENDENT_ISSUE = 4  # cycles between an arithmetic instruction and one that needs it
 SPECIAL_LATENCY = 18
-BRANCH_CYCLES = 8
+BRANCH_CYCLES = 8  # at the head of a loop
+GUARD_CYCLES = 20  # for an `if`; fitted to the barrier microbenchmarks
 MAX_HOISTED_BYTES = 256  # per thread; beyond that, registers run out
 _SLOW, _QUICK = 1000, 1  # levels that a wait for global memory, or for anything nearer, adds
 
@@ -117,7 +118,7 @@ class Scheduler:
         if isinstance(statement, Instruction):
             return self._level([statement])
         if isinstance(statement, Branch):
-            first = self._work(Work(1, chain=BRANCH_CYCLES / 2, waits=self._await(statement)))
+            first = self._work(Work(1, chain=GUARD_CYCLES, waits=self._await(statement)))
             sides = self.block(statement.then), self.block(statement.otherwise)
             return [first, replace(statement, then=sides[0], otherwise=sides[1])]
         assert isinstance(statement, Loop)

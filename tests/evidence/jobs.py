@@ -9,7 +9,7 @@ from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
 from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.instruction_kernels import CASES
-from tests.evidence.timed_kernels import FITTED, HELD_OUT
+from tests.evidence.timed_kernels import FITTED, HELD_OUT, SEEN
 
 ARCH = "sm_90a"
 
@@ -30,7 +30,7 @@ def with_inputs(name):
 
 
 PARTS = {
-    "times": {name: lambda b=b: built(b) for name, b in (FITTED | HELD_OUT).items()},
+    "times": {name: lambda b=b: built(b) for name, b in (FITTED | SEEN | HELD_OUT).items()},
     "instructions": {name: lambda name=name: with_inputs(name) for name in CASES},
     "counters": {name: lambda b=b: built(b) for name, b in PATTERNS.items()},
 }

@@ -1,4 +1,7 @@
-"""Kernels for the time model. FITTED sets the Hopper figures; HELD_OUT only judges them."""
+"""Kernels for the time model.
+
+FITTED sets the Hopper figures. Errors on SEEN showed what to probe, and HELD_OUT only judges.
+"""
 
 from functools import partial
 
@@ -84,19 +87,36 @@ def fill(n, ctas, stride=1, width=4):
     return kernel
 
 
-def barriers(rounds):
+def scatter(width, lanes):
+    """Runs of `lanes` lanes store to lines of their own, within a few MB that stay in L2."""
+
     @T.prim_func
-    def kernel(Out: T.Buffer((128,), "float32")):
+    def kernel(Out: T.Buffer((2 * MI,), "float32")):
+        T.device_entry()
+        cta = T.cta_id([1024])
+        t = T.thread_id([256])
+        for step in T.serial(32, unroll=False):
+            line: T.let = ((cta + step * 37) * 256 + t // lanes) % (MI // 16)
+            for v in T.vectorized(width):
+                Out[line * 32 + (t % lanes + step % 2 * lanes) * width + v] = 1.0
+
+    return kernel
+
+
+def barriers(rounds, threads, writers):
+    @T.prim_func
+    def kernel(Out: T.Buffer((threads,), "float32")):
         T.device_entry()
         cta = T.cta_id([1])
-        t = T.thread_id([128])
-        cells = T.alloc_shared((2, 128), "float32")
-        x: T.float32 = 1.0
+        t = T.thread_id([threads])
+        cells = T.alloc_shared((2, threads), "float32")
+        cells[0, t] = 1.0
         for i in T.serial(rounds, unroll=False):
-            cells[i % 2, t] = x
             T.cuda.cta_sync()
-            x = cells[i % 2, t ^ 32] + 1.0
-        Out[t] = x
+            if t < writers:
+                cells[1 - i % 2, t] = cells[i % 2, t ^ 1] + 1.0
+        T.cuda.cta_sync()
+        Out[t] = cells[0, t]
 
     return kernel
 
@@ -383,7 +403,8 @@ FITTED = _named(
     partial(read, MI, 32, 32, 8),
     *(partial(fill, size * MI, size * 1024) for size in (4, 16, 64)),
     *(partial(fill, 16 * MI, *how) for how in [(32,), (1024, 8, 4), (1024, 32, 1), (1024, 4, 1)]),
-    partial(barriers, 2000),
+    *(partial(scatter, *how) for how in [(1, 1), (4, 1), (1, 4), (1, 12)]),
+    *(partial(barriers, 2000, *how) for how in [(128, 128), (128, 8), (512, 8), (1024, 32)]),
     partial(ping_pong, 2000),
     *(
         partial(boxes, *how)
@@ -397,7 +418,7 @@ FITTED = _named(
     partial(wgmma_gemm, 128, 256, 16384, 128, 256, 4),
     partial(wgmma_gemm, 64, 64, 16384, 64, 64, 8),
 )
-HELD_OUT = _named(
+SEEN = _named(
     *(partial(copy, size * MI, 1) for size in (4, 16)),
     *(partial(copy, size * MI, 4) for size in (2, 16, 64)),
     partial(copy, 32 * MI, 1, 8),
@@ -419,4 +440,23 @@ HELD_OUT = _named(
     ),
     partial(wgmma_gemm, 1024, 1024, 1024, 128, 64, 4),
     partial(wgmma_gemm, 8192, 8192, 2048, 128, 256, 4),
+)
+HELD_OUT = _named(
+    *(partial(copy, *how) for how in [(6 * MI, 2), (24 * MI, 1, 2), (12 * MI, 4, 4, 512)]),
+    *(partial(copy, *how) for how in [(3 * MI, 4, 2), (12 * MI, 1, 1, 1024), (48 * MI, 4, 1, 64)]),
+    *(partial(copy, 6 * MI, 1, 2, 256, stride) for stride in (3, 4)),
+    *(partial(looping_copy, 24 * MI, *how) for how in [(96, 2), (128, 4), (384, 1), (768, 4)]),
+    *(partial(direct_transpose, 3072, scatter) for scatter in (False, True)),
+    *(partial(tiled_transpose, 3072, side, pad) for side in (16, 32, 64) for pad in (0, 1)),
+    *(partial(row_sums, 4096, 3072, 128, how) for how in ("shuffles", "tree", "runs")),
+    *(partial(row_sums, 16384, 1024, 256, how) for how in ("shuffles", "tree")),
+    partial(row_sums, 4096, 2048, 1024, "tree"),
+    *(partial(fma_gemm, 768, each) for each in (2, 3)),
+    *(partial(wgmma_gemm, 3072, 3072, 3072, 128, 256, stages) for stages in (1, 2, 4)),
+    *(partial(wgmma_gemm, 2560, 4096, 2048, 128, 128, stages) for stages in (1, 2, 5)),
+    *(
+        partial(wgmma_gemm, 1536, 3072, 4096, *how)
+        for how in [(64, 64, 3), (64, 256, 4), (128, 64, 2)]
+    ),
+    partial(wgmma_gemm, 6144, 6144, 1024, 128, 192, 3),
 )

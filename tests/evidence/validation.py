@@ -16,7 +16,7 @@ from autograder.compiler.serialise import load
 from autograder.exercises import find
 from autograder.grading.producing import produce, unpack
 from autograder.lessons import lesson_of, load_answers
-from tests.evidence.timed_kernels import FITTED, HELD_OUT
+from tests.evidence.timed_kernels import FITTED, HELD_OUT, SEEN
 from tests.simulator import production
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -101,6 +101,10 @@ if __name__ == "__main__":
     result = {"version": 1, "designs": design_rows(), "baseline": baseline_rows()}
     if RECORDED.exists():
         result |= {"card": recorded_card()[0]}
-        result |= {"fitted": hopper_rows(FITTED), "held_out": hopper_rows(HELD_OUT)}
+        result |= {
+            "fitted": hopper_rows(FITTED),
+            "seen": hopper_rows(SEEN),
+            "held_out": hopper_rows(HELD_OUT),
+        }
     (DOCS / "results" / "time_model.json").write_text(json.dumps(result, indent=1) + "\n")
     (DOCS / "time-model.svg").write_text(time_model.plot(result), encoding="utf-8")

@@ -360,7 +360,8 @@ FAULTS = [
             (
                 "a CTA can exit while its peer reads it",
                 {
-                    "T.cuda.cluster_sync()  # at the end": 'T.cuda.cluster_sync()\n    T.ptx["ld.shared::cluster.u32"](there[0], there[0])',
+                    "T.cuda.cluster_sync()  # at the end": "T.cuda.cluster_sync()\n    "
+                    'T.ptx["ld.shared::cluster.u32"](there[0], there[0])',
                 },
                 "race",
                 "ld.shared::cluster",
@@ -400,7 +401,8 @@ STYLES = [
             (
                 "one warp waits for the sums",
                 {
-                    "summed.wait(0, 0)": "if warp == 2:\n            summed.wait(0, 0)\n        T.cuda.warpgroup_sync(2)",
+                    "summed.wait(0, 0)": "if warp == 2:\n            summed.wait(0, 0)\n"
+                    "        T.cuda.warpgroup_sync(2)",
                 },
             ),
             (
@@ -408,7 +410,8 @@ STYLES = [
                 {
                     "summed.wait(0, 0)": (
                         "done: T.uint32 = 0\n        while done == 0:\n            "
-                        'T.ptx["mbarrier.try_wait.parity.shared.b64"](done, summed.ptr_to([0]), T.uint32(0))'
+                        'T.ptx["mbarrier.try_wait.parity.shared.b64"]'
+                        "(done, summed.ptr_to([0]), T.uint32(0))"
                     )
                 },
             ),
@@ -432,7 +435,8 @@ STYLES = [
             (
                 "atomics",
                 {
-                    "    total[0] = 0.0\n": "    total[0] = 0.0\n    parts[t % 2] = 0.0\n    T.cuda.cta_sync()\n",
+                    "    total[0] = 0.0\n": "    total[0] = 0.0\n    parts[t % 2] = 0.0\n"
+                    "    T.cuda.cta_sync()\n",
                     "parts[t // 32] = whole": "T.cuda.atomic_add(parts.ptr_to([0]), whole)",
                 },
             ),
@@ -446,7 +450,8 @@ STYLES = [
         "one lane arrives for its warp",
         {
             "filled.init(32)": "filled.init(1)",
-            "filled.arrive(0, remote=1 - rank)": "T.cuda.warp_sync()\n            filled.arrive(0, 1 - rank, lane == 0)",
+            "filled.arrive(0, remote=1 - rank)": "T.cuda.warp_sync()\n"
+            "            filled.arrive(0, 1 - rank, lane == 0)",
         },
     ),
 ]

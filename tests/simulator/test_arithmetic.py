@@ -1,4 +1,4 @@
-"""Index arithmetic is rewritten as it is emitted. Seeded random expressions must keep their values."""
+"""Index arithmetic is rewritten as it is emitted. Random expressions must keep their values."""
 
 import operator
 from random import Random
