@@ -11,11 +11,11 @@
 
 # %%
 import numpy as np
-from autograder.views.accesses import access_map
 from tvm.script import tirx as T
 
 from autograder import estimate, measure, simulate
 from autograder.gpu import local_card
+from autograder.views.accesses import access_map
 from autograder.views.listing import generated_code
 
 # %% [markdown]

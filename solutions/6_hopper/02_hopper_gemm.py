@@ -55,6 +55,7 @@ from autograder.kit.hopper.gemm import (
     pack_tile,
     send_part,
     span,
+    stagger,
 )
 from autograder.kit.hopper.instructions import (
     advanced,
@@ -243,6 +244,10 @@ check("hopper.specialise", specialised)
 # 2. `release_to_pair`: one arrival from this warp in each CTA.
 # 3. `overlapping_consumer`: every tile of this CTA, using your `consume_block`. Registers cannot be
 #    indexed at run time, so `part` must come from a `T.unroll` loop: test `k == part` inside one.
+#
+# The last tile's stores have no next tile to hide under. For the last percent of speed, both
+# consumers may call `stagger(cta, turn, k)` after every block: it holds consumer 1 back for the
+# last two blocks, so that consumer 0 ends early and stores while the other multiplies.
 
 
 # %% answer="hopper.cluster"
@@ -274,6 +279,7 @@ def overlapping_consumer(cta):
                 for part in T.unroll(PARTS):
                     if k == part:
                         send_part(cta, turn - 1, part)
+            stagger(cta, turn, k)
         finish_tile(cta, release_to_pair)
     send_tile(cta, cta.turns - 1)
     ### END SOLUTION
@@ -301,15 +307,15 @@ check("hopper.cluster", clustered)
 # Lanes 0 and 1 each tell one CTA, so the release is still a single instruction. A part is sent
 # straight after `consume_block`, when a whole group is queued and the warp has about a thousand
 # cycles to spare. Sending all four at once would wait for the two staging buffers to be read, and
-# could outlast that group. Only the last tile's stores are left in the open.
+# could outlast that group. Only consumer 1's last stores are left in the open.
 
 # %% [markdown]
 # ## What changed, and what still limits it
 #
 # A pair asks L2 for 64 KiB per block in place of 96. Between tiles the tensor core now waits only
 # for 64 conversions. What remains is outside the loop: the launch, the first loads, the last
-# stores, and a last round of tiles that leaves some SMs idle, since 512 tiles take 4 rounds and
-# fill 97% of them. Beyond that the limit is power: on random data an H100 lowers its clock, for
+# stores, and a last round of tiles that leaves some SMs idle: 512 tiles take 4 rounds on
+# 132 SMs or on 128, so `Plan` launches 128, whose tiles line up better in L2. Beyond that the limit is power: on random data an H100 lowers its clock, for
 # this kernel and cuBLAS alike.
 #
 # Measured on an H200 at 4096³, the pipeline has 0.90 of cuBLAS's speed, the specialised kernel 0.99

@@ -34,7 +34,9 @@ class Plan:
 
     @property
     def clusters(self) -> int:
-        return min(self.stacks, self.sms // self.cluster) if self.sms else self.stacks
+        """The fewest that need no more rounds, so that a round is a whole block of tiles."""
+        rounds = math.ceil(self.stacks / (self.sms // self.cluster)) if self.sms else 1
+        return math.ceil(self.stacks / rounds)
 
     def corner(self, stack: Any) -> tuple[Any, Any]:
         """A stack's first row and column. Those that run together lie together, and share L2."""
@@ -99,6 +101,16 @@ def send_part(cta: Cta, turn: Any, part: Any) -> None:
     top: T.let = cta.corner(turn)[0] + 64 * cta.warpgroup + 16 * cta.warp
     left: T.let = cta.corner(turn)[1] + 64 * part
     cta.staging.send(cta.D[span(top, 16), span(left, 64)], cta.packed, part)
+
+
+@T.inline
+def stagger(cta: Cta, turn: Any, k: Any) -> None:
+    """Call after each block. Consumer 0 ends first, and stores while consumer 1 multiplies."""
+    if turn == cta.turns - 1:
+        if cta.warpgroup == 1 and k == cta.blocks - 3:
+            T.ptx["bar.sync"](T.uint32(1), T.uint32(32 * WARPS))
+        if cta.warpgroup == 0 and k == cta.blocks - 1:
+            T.ptx["bar.arrive"](T.uint32(1), T.uint32(32 * WARPS))
 
 
 def gemm_kernel(plan: Plan, roles: Callable[..., None], *arguments: Any) -> Any:
