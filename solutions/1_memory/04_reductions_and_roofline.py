@@ -66,6 +66,7 @@ b
 #
 # Complete `warp_sum`, so that `total[0]` ends as the sum over the warp *in every lane*. The kernel
 # below it is there to test it. TIRx has this ready-made as `T.cuda.warp_sum`; write it out once.
+# `**` does not work on a kernel's variables: write a power of two as `1 << k`.
 
 
 # %% answer="memory.warp_sum"
@@ -169,7 +170,7 @@ check("memory.cta_sum", cta_sums)
 #
 # Take the vector add. Each element costs one addition and 12 bytes: two floats read and one
 # written. Its intensity is 1/12, so at 8 TB/s it cannot pass 0.67 TFLOP/s. That is about a
-# three-thousandth of what a B200's tensor cores can do.
+# three-thousandth of what a B200's **tensor cores**, its units for multiplying matrices, can do.
 #
 # ## Exercise: place a matrix multiply
 #
@@ -199,7 +200,7 @@ check("memory.roofline", place_matmul)
 # %% [markdown]
 # Try it with `n = k = 4096`, `peak_flops=2.25e15` and `bandwidth=8e12`. With `m = 1`, as when a
 # language model produces one token, the intensity is 1 and the tensor cores can be busy 0.4% of
-# the time. With `m = 4096` it is 1,365, well under the flat roof.
+# the time. With `m = 4096` it is 1,365, and the multiply is compute-bound.
 #
 # ## Exercise: RMSNorm at memory speed
 #

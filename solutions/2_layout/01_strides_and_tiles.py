@@ -225,9 +225,9 @@ layout_explorer(twice, shape=(4,))
 # %% [markdown]
 # ## Exercise: a bias for every warp that needs it
 #
-# The warps of a GEMM form a grid, `down` warps high and `across` wide, numbered row by row from
-# `first_warp`. (The warps before it have other jobs.) Each row of warps computes 32 rows of the
-# output, and must add one bias to each of those rows.
+# The warps of a **GEMM**, a matrix multiply, form a grid, `down` warps high and `across` wide,
+# numbered row by row from `first_warp`. (The warps before it have other jobs.) Each row of warps
+# computes 32 rows of the output, and must add one bias to each of those rows.
 #
 # Lay out the vector of `32 * down` biases. Bias `i` belongs in register 0 of lane `i % 32`, in
 # *every* warp of row `i // 32` of the grid. `down` and `across` are from 1 to 4, and `first_warp`
@@ -257,16 +257,17 @@ layout_explorer("layout.replicas")
 # ## What changed, and what still limits it
 #
 # One notation now covers memory, registers and threads: split the index into digits, and give each
-# digit a stride on an axis. Tile primitives such as `Tx.copy` read the layouts of both sides and
-# work out which thread moves which bytes.
+# digit a stride on an axis. TIRx's **tile primitives**, such as the next lesson's `Tx.copy`, work
+# on whole slices. They read the layouts of both sides and work out which thread moves which bytes.
 #
 # Every such layout is a sum of digits times strides. The next lesson meets a problem that no sum
 # solves without wasting space.
 
 # %% [markdown] question="layout.strides_and_tiles" points=2
-# `S[(4, 32) : (0, 1 @ laneid)]` has a stride of zero, and `S[32 : 1 @ laneid] + R[4 : 1 @ warpid]`
-# has a replica. For each, say how many elements and how many places there are. What goes wrong, or
-# what must you take care of, when a kernel *writes* to a tile with that layout?
+# **Question.** `S[(4, 32) : (0, 1 @ laneid)]` has a stride of zero, and
+# `S[32 : 1 @ laneid] + R[4 : 1 @ warpid]` has a replica. For each, say how many elements and how
+# many places there are. What goes wrong, or what must you take care of, when a kernel *writes* to a
+# tile with that layout?
 #
 # ### BEGIN RUBRIC
 # - 1 point: the first maps 128 elements to 32 places, four to each. That suits reading (a

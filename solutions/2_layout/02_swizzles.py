@@ -73,7 +73,7 @@ check("layout.padding", padded)
 swizzle_explorer("layout.padding")
 
 # %% [markdown]
-# ## Shuffling in place of padding
+# ## Reordering in place of padding
 #
 # Padding costs an eighth more memory on a 128-byte row, and shared memory is what limits how much
 # data a kernel can keep in flight. Worse, the copy engine that you will meet in the next module
@@ -157,11 +157,11 @@ swizzle_explorer(in_pairs, shape=(16, 32), itemsize=4, access_bytes=8)
 # three are the common ones. Each is named for the width of a row, and each is defined on **byte**
 # addresses:
 #
-# | Swizzle | Chunks in a row | Bits that change | XORed with |
+# | Swizzle | Chunks in a row | Address bits that change | XORed with |
 # |---|---|---|---|
-# | 32 bytes | 2 | 4 | 7 |
-# | 64 bytes | 4 | 4, 5 | 7, 8 |
-# | 128 bytes | 8 | 4, 5, 6 | 7, 8, 9 |
+# | 32 bytes | 2 | bit 4 | bit 7 |
+# | 64 bytes | 4 | bits 4, 5 | bits 7, 8 |
+# | 128 bytes | 8 | bits 4, 5, 6 | bits 7, 8, 9 |
 #
 # Bits 7 and up count lines of 128 bytes, not rows. With 64-byte rows, two rows share a line and
 # already use different banks, so the order needs to change only every second row. In all three, the
@@ -214,12 +214,13 @@ swizzle_explorer("layout.swizzles")
 #
 # `Tx.copy(destination, source)` copies a slice for one thread, as wide as the layouts allow. It
 # moves 16 bytes at once only if it can see that the slice is aligned. So write the start of a slice
-# in place, as the given load does, or name it with `T.meta_var`: an ordinary variable hides the
-# factor of 4.
+# in place, as the given load does, or name it with `T.meta_var`, which pastes its expression
+# wherever the name is used. An ordinary variable hides the factor of 4.
 #
-# Begin with `layout = TileLayout(S[(64, 64)])` and get the results right. Then design the swizzle.
-# **Predict** first: eight lanes with consecutive `x` store together. Which rows do they write, and
-# which bits of the offset tell those rows apart? None of the hardware's three modes fits.
+# Begin with `layout = TileLayout(S[(64, 64)])` in the first blank, and get the results right. Then
+# design the swizzle. **Predict** first: eight lanes with consecutive `x` store together. Which rows
+# do they write, and which bits of the offset tell those rows apart? None of the hardware's three
+# modes fits.
 
 
 # %% answer="layout.transpose"
@@ -279,10 +280,10 @@ access_map("layout.transpose", instruction="st.shared")
 # tensor cores need all the bandwidth and all the space that shared memory has.
 
 # %% [markdown] question="layout.swizzle_choice" points=2
-# A float16 tile has rows of 128 bytes. A colleague applies the XOR of the 64-byte swizzle to it
-# (bits 4 and 5 with bits 7 and 8). How many wavefronts does it take to read the same chunk of eight
-# consecutive rows, and why? Another colleague stores a tile with one swizzle and has the tensor
-# core read it with another. What do they see?
+# **Question.** A float16 tile has rows of 128 bytes. A colleague applies the XOR of the 64-byte
+# swizzle to it (bits 4 and 5 with bits 7 and 8). How many wavefronts does it take to read the same
+# chunk of eight consecutive rows, and why? Another colleague stores a tile with one swizzle and has
+# the tensor core read it with another. What do they see?
 #
 # ### BEGIN RUBRIC
 # - 1 point: two wavefronts. Only two bits change, so the eight chunks reach four groups, and rows

@@ -26,9 +26,10 @@ from autograder.views.layout_explorer import layout_explorer
 # %% [markdown]
 # ## A matrix spread over a warp
 #
-# `mma.sync` is executed by a whole warp. Its shape `m16n8k16` computes `D = A @ B.T + C`, where
-# `A` is 16 × 16, `B` is 8 × 16, and `C` and `D` are 16 × 8. All four are in registers. No lane
-# could hold them, so each lane holds a few elements of each: its **fragment**.
+# An **MMA** is a matrix multiply-accumulate. `mma.sync` is one that a whole warp executes. Its
+# shape `m16n8k16` computes `D = A @ B.T + C`, where `A` is 16 × 16, `B` is 8 × 16, and `C` and `D`
+# are 16 × 8. All four are in registers. No lane could hold them, so each lane holds a few elements
+# of each: its **fragment**.
 #
 # Every fragment is made of 8 × 8 blocks with the layout below. Lane `l` has row `l // 4`, and in it
 # columns `2 * (l % 4)` and the next. The pairs exist because two float16 values fill one register.
@@ -255,10 +256,10 @@ access_map("layout.ldmatrix", instruction="ldmatrix")
 # begins.
 
 # %% [markdown] question="layout.fragments" points=2
-# Attention uses the result of one product as the `A` operand of the next. Compare `accumulator(16)`
-# with the table of `a0` to `a3`. What must a warp do to turn the one into the other, and does any
-# value change lanes? Then compare what it costs to find a row's maximum in that fragment and in a
-# 128-row TMEM accumulator.
+# **Question.** Attention uses the result of one product as the `A` operand of the next. Compare
+# `accumulator(16)` with the table of `a0` to `a3`. What must a warp do to turn the one into the
+# other, and does any value change lanes? Then compare what it costs to find a row's maximum in that
+# fragment and in a 128-row TMEM accumulator.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the blocks come in the same order with the same lanes, so each lane only converts

@@ -269,9 +269,9 @@ barrier_stepper("engines.ring")
 # The next lesson gives that job to an engine, which arrives on the very same barriers.
 
 # %% [markdown] question="engines.mbarriers" points=2
-# A colleague removes `consumed` from the ring, because "the consumer is faster than the producer
-# anyway". Suppose that one day the consumer is held up for two laps. Describe two different things
-# that go wrong. Why is a single bit of phase enough when `consumed` is there?
+# **Question.** A colleague removes `consumed` from the ring, because "the consumer is faster than
+# the producer anyway". Suppose that one day the consumer is held up for two laps. Describe two
+# different things that go wrong. Why is a single bit of phase enough when `consumed` is there?
 #
 # ### BEGIN RUBRIC
 # - 1 point: the producer overwrites slots that have not been read, and `loaded` moves on by two

@@ -29,7 +29,9 @@ from autograder.views.barrier_stepper import barrier_stepper
 #
 # TMA copies a **box**: a rectangular piece of a tensor of up to five dimensions. The tensor's
 # sizes and strides, the box's size and the swizzle are packed into a **tensor map** before the
-# launch. TIRx builds the map from the slices and layouts in your copy:
+# launch. TIRx builds the map from the slices and layouts in your copy. So a slice may start
+# anywhere, but its length must be a constant: a number, a builder's argument or a `T.meta_var`, not
+# an ordinary variable.
 #
 # ```python
 # Tx.copy_async(tile[:, :], X[top : top + 32, :], dispatch="tma_auto", mbar=loaded.ptr_to([0]))
@@ -227,7 +229,7 @@ check("engines.tma_store", relu)
 #
 # `dispatch="tma_auto"` may merge dimensions or split a copy into several boxes to meet the limits.
 # `dispatch="tma_explicit"` issues exactly the box that you wrote, which is what you want at an
-# edge.
+# edge: `tma_auto` can refuse a box that is larger than its tensor.
 #
 # ## Exercise: a swizzled box with ragged edges
 #
@@ -237,7 +239,8 @@ check("engines.tma_store", relu)
 #
 # Each CTA takes one box of 2 × 32 × 64, and each of its 64 threads sums one row of it. So
 # neighbouring lanes read the same chunk of consecutive rows. Choose a layout that makes this free
-# of conflicts, and load the box with a single TMA instruction. You need no `if` for the edges.
+# of conflicts, and load the box with a single TMA instruction. You need no `if` for the edges. The
+# first blank sets `layout`.
 
 
 # %% answer="engines.tma_box"
@@ -307,10 +310,10 @@ check("engines.tma_box", sum_runs)
 # the producer's end of a ring. First, though, the consumer: the tensor core.
 
 # %% [markdown] question="engines.tma" points=2
-# A load reports to an mbarrier, but a store is tracked by a group that only the issuing thread can
-# wait for. For each direction, say who needs to know that the copy has finished, and what they are
-# about to do. Then explain why the zero fill that made `sum_runs` easy would give wrong answers if
-# it took the *maximum* of each run.
+# **Question.** A load reports to an mbarrier, but a store is tracked by a group that only the
+# issuing thread can wait for. For each direction, say who needs to know that the copy has finished,
+# and what they are about to do. Then explain why the zero fill that made `sum_runs` easy would give
+# wrong answers if it took the *maximum* of each run.
 #
 # ### BEGIN RUBRIC
 # - 1 point: after a load, every thread that will read the tile must know that the bytes have

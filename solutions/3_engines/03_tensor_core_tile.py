@@ -7,7 +7,7 @@
 # %% [markdown]
 # # One tensor-core tile
 #
-# You will multiply a 128 x 64 matrix by a 64 x 128 one on Blackwell's tensor core, with a single
+# You will multiply a 128 × 64 matrix by a 64 × 128 one on Blackwell's tensor core, with a single
 # thread giving the order. On the way you will use tensor memory, where the result lands, and an
 # mbarrier, which says when it is there. Allow about 55 minutes.
 #
@@ -15,13 +15,13 @@
 #
 # ## Why a new memory
 #
-# A 128 x 128 accumulator in float32 is 64 KiB, a quarter of an SM's registers. Up to Hopper it
+# A 128 × 128 accumulator in float32 is 64 KiB, a quarter of an SM's registers. Up to Hopper it
 # lives there, so the threads that own it must issue the MMAs and can do little else. Blackwell
 # moves it to **tensor memory** (TMEM), which belongs to the tensor core:
 #
 # | | |
 # |---|---|
-# | Size | 128 **lanes** x 512 **columns** of 32 bits per SM: 256 KiB |
+# | Size | 128 **lanes** × 512 **columns** of 32 bits per SM: 256 KiB |
 # | Allocation | whole columns, at run time: 32, 64, 128, 256 or 512 of them |
 # | Access | only `tcgen05` instructions: no `acc[i, j]` |
 # | Reach | warp `w` of a warpgroup touches lanes `32 * w` to `32 * w + 31` and no others |
@@ -219,8 +219,8 @@ check("engines.tmem", subtract_row_maximum)
 # %% [markdown]
 # ## The MMA
 #
-# `tcgen05.mma` computes `D = A @ B.T`, or adds that product to `D`. It reads `A` (128 x 16) and
-# `B` (n x 16) from shared memory and keeps `D` in TMEM. No operand is in a register, so **one
+# `tcgen05.mma` computes `D = A @ B.T`, or adds that product to `D`. It reads `A` (128 × 16) and
+# `B` (n × 16) from shared memory and keeps `D` in TMEM. No operand is in a register, so **one
 # thread** issues it. The tile primitive
 #
 # ```python
@@ -242,8 +242,8 @@ check("engines.tmem", subtract_row_maximum)
 # ## Knowing when it is done
 #
 # The thread carries on at once, while the tensor core works. `cta_sync()` cannot tell you when the
-# result is ready, because it waits for threads and the tensor core is not one. An **mbarrier** can:
-# it is a counter in shared memory that engines arrive on too.
+# result is ready, because it waits for threads and the tensor core is not one. An mbarrier can, as
+# it did for TMA. For the tensor core, use a `TCGen05Bar`:
 #
 # | Call | Who | Meaning |
 # |---|---|---|
@@ -251,14 +251,13 @@ check("engines.tmem", subtract_row_maximum)
 # | `bar.arrive(0)` | the issuing thread | `tcgen05.commit`: arrive once *my* MMAs finish |
 # | `bar.wait(0, 0)` | each reader | block until phase 0 of slot 0 has completed |
 #
-# A `TCGen05Bar` is an mbarrier whose `arrive` is that commit. The wait is a barrier between
-# threads, so a `fence_after_sync()` follows it.
+# The wait is a barrier between threads, so a `fence_after_sync()` follows it.
 #
 # One more fence is given. Threads write `As` and `Bs` with ordinary stores, but the tensor core
-# reads shared memory by another path, the *async proxy*. Every writer calls `fence_for_engines()`
+# reads them through the async proxy, as a TMA store does. Every writer calls `fence_for_engines()`
 # before the barrier, or the tensor core may see old bytes.
 #
-# **Predict** before you write. The tile is 2 x 128 x 128 x 64 FLOP, and a B200's SM does about
+# **Predict** before you write. The tile is 2 × 128 × 128 × 64 FLOP, and a B200's SM does about
 # 8,192 per cycle. How many cycles is the tensor core busy? How does that compare with one read
 # from HBM, at several hundred cycles?
 #
@@ -338,9 +337,9 @@ check("engines.mma", one_tile)
 # these few lines and rebuilds everything around them, so that loads, MMAs and stores overlap.
 
 # %% [markdown] question="engines.tensor_core_tile" points=2
-# A colleague replaces the commit and the wait in `one_tile` with `T.cuda.cta_sync()`, and the
-# kernel passes their test. Explain why it is still wrong. Then explain why one thread is enough to
-# issue the MMA, although four warps are needed to read its result.
+# **Question.** A colleague replaces the commit and the wait in `one_tile` with `T.cuda.cta_sync()`,
+# and the kernel passes their test. Explain why it is still wrong. Then explain why one thread is
+# enough to issue the MMA, although four warps are needed to read its result.
 #
 # ### BEGIN RUBRIC
 # - 1 point: `cta_sync` shows only that the issuing thread has issued the MMA. The tensor core may

@@ -174,7 +174,8 @@ barrier_stepper("engines.dsmem")
 # for each tile. `size` is 2, 4 or 8 and divides `count`.
 #
 # Bring `W` into every CTA's `Ws`, reading it only once per cluster. The usual way shares the work:
-# each rank loads `32 // size` of the rows, for everybody.
+# each rank loads `32 // size` of the rows, for everybody. A slice's length must be a constant, so
+# write that number in place or name it with `T.meta_var`.
 
 
 # %% answer="engines.multicast"
@@ -240,9 +241,9 @@ barrier_stepper("engines.multicast")
 # and clusters. The next module puts them together.
 
 # %% [markdown] question="engines.clusters" points=2
-# You turn `weigh_tiles` into a loop that multicasts a new `W` into the same `Ws` on every round. In
-# a single CTA, the producer would wait on its own `consumed` barrier first. Why is that no longer
-# enough? Say who must arrive on which barriers, and with what count.
+# **Question.** You turn `weigh_tiles` into a loop that multicasts a new `W` into the same `Ws` on
+# every round. In a single CTA, the producer would wait on its own `consumed` barrier first. Why is
+# that no longer enough? Say who must arrive on which barriers, and with what count.
 #
 # ### BEGIN RUBRIC
 # - 1 point: a multicast writes into every CTA's `Ws`, so a fast CTA would overwrite rows that a
