@@ -56,7 +56,8 @@ from autograder.views.ladder import ladder, rung_timeline
 # | `cta.sync()` | a barrier for the whole CTA, with the fences that tensor memory needs |
 #
 # `write_sums(cta, D, m, n)` is the **epilogue**, the end of the path: each thread reads its row of
-# `cta.sums`, rounds it to fp16 and stores it.
+# `cta.sums`, rounds it to fp16 and stores it. It begins with the `tcgen05` fence that module 3 put
+# after the wait for an MMA, so you need not write that one.
 #
 # ## Rung 1: one tile
 #
@@ -141,9 +142,9 @@ rung_timeline("gemm.tile")
 # names a phase only by its parity: 0 for the first, 1 for the second, 0 again for the third. A wait
 # with the previous phase's parity returns at once.
 #
-# **Predict.** The tensor core needs about 260 cycles for a block, and a load from global memory
-# takes longer than that to arrive. With 64 blocks, will the tensor core be busy for more or less
-# than half of the timeline?
+# **Predict.** The tensor core needs 256 cycles for a block, and a load from global memory takes
+# longer than that to arrive. With 64 blocks, will the tensor core be busy for more or less than
+# half of the timeline?
 #
 # Write `sum_blocks`, for any K that is a multiple of 64. When it returns, `cta.sums[:, :128]` holds
 # the finished tile. Call your `copy_block`. TIRx binds that name when this cell runs, so if you

@@ -138,9 +138,9 @@ rung_timeline("gemm.tma")
 ladder("gemm.tma")
 
 # %% [markdown]
-# On its own, TMA buys little or nothing. The threads are free, but each block still waits out a
-# whole trip to L2, and that trip was most of rung 3's time too. What TMA gives is a load that
-# nobody has to stay with, which the rest of the ladder depends on.
+# On its own, TMA buys little or nothing, and may even cost a little. The threads are free, but each
+# block still waits out a whole trip to L2, and that trip was most of rung 3's time too. What TMA
+# gives is a load that nobody has to stay with, which the rest of the ladder depends on.
 #
 # ### What occupancy alone would buy
 #
@@ -262,8 +262,9 @@ ladder("gemm.pipeline")
 #
 # Write `tile_at`, which gives the `(m, n)` of tile number `index`, in a matrix of `down` × `across`
 # tiles. It is plain Python that builds an expression: `index` is only known at run time, so use
-# `//`, `%` and `T.min` on it, and no `if`. Then write the loop over this CTA's tiles. In a kernel,
-# `range(start, stop, step)` may start at a run-time value.
+# `//`, `%` and `T.min` on it, and no `if`. Then write the loop over this CTA's tiles, from your
+# `sum_tile` and `write_tile`. They have only run once per CTA so far, so a failure here may lie in
+# them. In a kernel, `range(start, stop, step)` may start at a run-time value.
 
 
 # %% answer="gemm.persistent"

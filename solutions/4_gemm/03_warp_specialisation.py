@@ -49,7 +49,9 @@ rung_timeline("gemm.persistent")
 # accumulator is a ring of one stage, whose cursor is `PipelineState(1, phase=...)`.
 #
 # Here are the pieces from the last lesson. One thing has changed: `cta.sync()` would wait for the
-# other roles, which never come, so the store uses a barrier for its own warpgroup alone.
+# other roles, which never come, so the store uses `T.cuda.warpgroup_sync`, a barrier for its own
+# warpgroup alone. `T.meta_var` gives a name to a Python value, such as a slice or a dictionary of
+# arguments, and generates no code.
 
 
 # %%
@@ -214,7 +216,7 @@ ladder("gemm.specialise")
 #     stages needed = time of a lap / time of one block's MMA
 #
 # **Predict.** Read both times off the timeline above. How many stages would keep the tensor core
-# busy, and what would four give?
+# busy, if latency were the only limit?
 #
 # Stages cost shared memory, and a CTA can have 227 KiB at most. Say that 192 KiB are yours, and the
 # rest is kept for whatever gets fused into the kernel later. The workspace holds:

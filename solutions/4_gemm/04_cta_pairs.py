@@ -49,7 +49,8 @@ rung_timeline("gemm.deep_ring")
 # | `consumed`, `summed` | both | the tensor core, once in each CTA |
 # | `drained` | the leader | every writer thread of both CTAs |
 #
-# These are the calls that cross the pair.
+# These are the calls that cross the pair. On a load, `cta_group=2` lets the barrier be in the other
+# CTA. The data still lands in this one.
 #
 # ```python
 # leader = cta.loaded.remote_view(0)  # CTA 0's copy of the barrier
@@ -113,9 +114,9 @@ def pair_writer(cta, D, tiles, consumer):
 #
 # 1. `load_pair_block` runs in both CTAs. Each loads its own `cta.rows` rows of `A` (the writer's
 #    `top` shows which) and its own 128 of the tile's 256 rows of `B`.
-# 2. `pair_issuer` is the last lesson's issuer, for a pair. Consumer `c` multiplies rows
-#    `span(c, 128)` of the stage's `A` into columns `span(c, 256)` of `cta.sums`, and uses slot `c`
-#    of `summed` and `drained`.
+# 2. `pair_issuer` is the last lesson's issuer, for a pair, with the work of `start_mma` written
+#    into it. Consumer `c` multiplies rows `span(c, 128)` of the stage's `A` into columns
+#    `span(c, 256)` of `cta.sums`, and uses slot `c` of `summed` and `drained`.
 # 3. Initialise the four barriers with their arrival counts.
 
 
@@ -271,9 +272,10 @@ rung_timeline("gemm.consumers")
 ladder("gemm.consumers")
 
 # %% [markdown]
-# Large tiles have a price: there are fewer of them. At 2048 × 2048 there are 64 tiles of 256 × 256
-# for 74 pairs, and only 32 of 512 × 256. And when K is short, the gap between tiles is much of the
-# time. Keep the last figure for the next lesson.
+# At 4096³ the gain is small: rung 9 had already taken most of the load off L2, and the gap between
+# tiles is still there. Large tiles also have a price: there are fewer of them. At 2048 × 2048 there
+# are 64 tiles of 256 × 256 for 74 pairs, and only 32 of 512 × 256. And when K is short, the gap
+# between tiles is much of the time. Keep the last figure for the next lesson.
 
 # %% tags=["explore"]
 compare(

@@ -208,18 +208,21 @@ compare({"K = 512, overlapped": lambda: gemm_overlap(4096, 4096, 512, sms=148)})
 # a TMA load. So it is one more buffer with two barriers: `answered` in each CTA, and `read` in the
 # leader. A fourth role, the **scheduler**, fills it, and every thread that walks the tiles reads
 # it. The class below is a cursor like `grouped_tiles`, so your roles run on it unchanged.
+# `@T.meta_class` lets a kernel hold an object of the class, and `T.local_scalar` makes a variable
+# for a call to set.
 #
 # **Predict.** On an idle card, with tiles that all cost the same, what will this gain?
 #
 # Fill in three blanks.
 #
-# 1. `next_tile`: wait for the answer, decode it, and tell the leader that this thread has read it.
-#    `query_cancel_first_ctaid_x(first, self.answer.ptr_to([0]))` sets `first` to the id of the
-#    cancelled cluster's first CTA, or to `NONE_LEFT`. Then call `self.init(number)` with the tile's
-#    number as an int32 (`T.Cast("int32", ...)`). Number `self.count` ends the walk.
+# 1. `next_tile`: wait for the answer (`self.turn` is the cursor), decode it, and tell the leader
+#    that this thread has read it. `query_cancel_first_ctaid_x(first, self.answer.ptr_to([0]))` sets
+#    `first` to the id of the cancelled cluster's first CTA, or to `NONE_LEFT`. Then call
+#    `self.init(number)` with the tile's number as an int32 (`T.Cast("int32", ...)`). Number
+#    `self.count` ends the walk.
 # 2. `scheduler`, which one thread of the leader runs. For each tile, wait until the last answer has
-#    been read, make `answered` expect 16 bytes in each CTA (`arrive(0, 16, remote=rank)`), call
-#    `tiles.try_cancel()`, and move to the next tile like any other role.
+#    been read, make `answered` expect 16 bytes in both CTAs (`arrive(0, 16, remote=r)` does it in
+#    CTA `r`), call `tiles.try_cancel()`, and move to the next tile like any other role.
 # 3. The two arrival counts. Count every thread of the pair that calls `next_tile`.
 
 

@@ -11,8 +11,8 @@
 #
 #     D = silu(A @ B.T + bias)        silu(x) = x / (1 + exp(-x))
 #
-# in bf16, for shapes that no tile divides. Once it is right, it is scored on speed alone, and any
-# design will do. Allow 90 minutes.
+# in bf16, for shapes that no tile divides. Once it is right, it is scored on speed alone, with full
+# marks for coming within 5% of the reference. Any design will do. Allow 90 minutes.
 
 # %%
 from tvm.backend.cuda.lang.pipeline import PipelineState
@@ -31,16 +31,17 @@ rung_timeline("gemm.dynamic")
 # %% [markdown]
 # ## What is new
 #
-# **bf16** has fp32's range and 8 bits of precision. The tensor core takes it at fp16's speed:
-# `Workspace(K, dtype=BF16)` is the only change. Add the bias and apply SiLU in fp32, and round
-# once.
+# **bf16** has fp32's range and 8 bits of precision. The tensor core takes it at fp16's speed: pass
+# `dtype=BF16` to `Workspace`, and write `BF16` where you had `HALF`. Add the bias and apply SiLU in
+# fp32, and round once.
 #
 # **Ragged shapes.** M is any number from 2 up. N and K are multiples of 8, because TMA needs rows
 # that are multiples of 16 bytes apart. Round the numbers of tiles and blocks up (`cta.blocks`
 # already is), and let the boxes hang over the edge. TMA fills the overhang of a load with zeros,
 # which add nothing to a sum, and counts the whole box's bytes. It drops the overhang of a store.
-# Keep boxes 64 columns wide: TVM splits a wider one in a way that needs the matrix to divide.
-# Ordinary loads have no such protection, and `bias` has exactly N elements.
+# Keep boxes 64 columns wide: `tma_auto` is then safe at an edge, but it splits a wider box in a way
+# that needs the matrix to divide. Ordinary loads have no such protection, and `bias` has exactly N
+# elements.
 #
 # **A fused epilogue.** A separate kernel for the bias and SiLU would read and write `D` once more.
 # In the writer, the numbers are in registers already. Each thread has one row, and `.local()` gives
@@ -67,9 +68,10 @@ rung_timeline("gemm.dynamic")
 #
 # ## Rung 13
 #
-# The timed shape is M = 4000, N = 4616, K = 2056. Bring your functions from the earlier notebooks
-# into the cell below. Get the ragged shapes right with the simplest epilogue first, then read the
-# timeline. You may also choose the design by shape: the builder is Python.
+# The timed shape is M = 4000, N = 4616, K = 2056. Bring the functions that you need from the
+# earlier notebooks, yours and the given ones, into the cell below. Get the ragged shapes right with
+# the simplest epilogue first, then read the timeline. You may also choose the design by shape: the
+# builder is Python.
 
 
 # %% answer="gemm.capstone"

@@ -29,7 +29,8 @@ from autograder.views.listing import generated_code
 # ## A method
 #
 # 1. **Read all of the finding.** The line that waits or reads is where the fault shows. Its cause
-#    is usually in another role, or in the set-up.
+#    is usually in another role, or in the set-up. A line's number counts from the top of its own
+#    cell, which may be the cell of shared code.
 # 2. **For a hang, do the books of one barrier.** How many arrivals and bytes does a phase expect,
 #    who supplies them, and which parity does each waiter start with?
 # 3. **For a race, follow one buffer.** Who writes it, who reads it, and what tells the next writer
@@ -37,8 +38,8 @@ from autograder.views.listing import generated_code
 # 4. **For wrong numbers with no race, look at where they are.** Whole tiles point to scheduling,
 #    and a pattern that repeats every 8 rows to a swizzle.
 #
-# Every kernel here is one CTA. They share the code below, which has no faults. Its helpers only
-# start work: every arrival and every wait is in the patient.
+# Every kernel here is one CTA. They share the code below, which has no faults. The `start_` helpers
+# only start work: arriving and waiting are left to the caller.
 
 
 # %%

@@ -18,7 +18,10 @@ def diagnose(tensors: Tensors, shape: Shape) -> str | None:
     if not wrong:
         return None
     if wrong == places[1:] and all(_tile(D, place).isnan().all() for place in wrong):
-        return "Only the first tile was written. Every tile needs a CTA, or a turn in a loop."
+        return (
+            "Only the first tile was written. Every tile needs a CTA, or a turn in a loop, and the "
+            "right `(m, n)`: TMA silently drops a store that lies outside `D`."
+        )
     written = [place for place in wrong if _tile(D, place).isfinite().all()]
     if not written:
         return None
