@@ -188,8 +188,9 @@ for n in (0, 5, -3):
 
 # %% [markdown]
 # **The product.** Bits 23 to 30 of a float32 are its exponent. Adding `n << 23` to its bits, as an
-# integer, multiplies it by $2^n$. The field has room down to $n = -127$, where 1.0 becomes exactly
-# 0.0, so clamp $x$ there first. That also handles `-inf`.
+# integer, multiplies it by $2^n$. A shift that far also drops all of `ROUNDER`'s own bits. The
+# field has room down to $n = -127$, where 1.0 becomes exactly 0.0, so clamp $x$ there first. That
+# also handles `-inf`.
 #
 # Replace `count` elements of the thread's array `x`, from `start` on, by their powers of two. They
 # range from `-inf` to 100, and the relative error must be at most 2e-4. These will help:

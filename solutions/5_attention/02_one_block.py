@@ -101,9 +101,9 @@ result.sum(dim=2)[0, :8]
 # $Q K^T$ already has.
 #
 # Write `score_block`. One thread issues the MMA into `w.scores` and commits it to `w.scored`. Then
-# every thread waits, and loads its row into `x`. Do not scale yet. Later kernels do this
-# once for each `block`, so take the barrier's phase from that number. Here `kv_len` is 128 and
-# `q_len` is anything from 2 up.
+# every thread waits, and loads its row into `x`. Do not scale yet. The next notebook does this once
+# for each `block`, counted from 0, so take the barrier's phase from that number. Here `kv_len` is
+# 128 and `q_len` is anything from 2 up.
 
 
 # %% answer="attention.scores"
@@ -147,7 +147,8 @@ check("attention.scores", raw_scores)
 #
 # 1. turn each into the weight $2^{\text{SCALE} \cdot x - r}$, with $r$ the largest scaled score;
 # 2. leave the sum of the weights in `total[0]`;
-# 3. round the weights to `w.dtype` and store them in `w.weights`. Two fit in a column of TMEM.
+# 3. round the weights to `w.dtype` and store them in `w.weights`. Two fit in a column of TMEM, so
+#    a row's 128 weights take 64 columns; the copy packs them.
 #
 # | Call | Meaning |
 # |---|---|

@@ -113,8 +113,9 @@ for name, padding in [("no padding", []), ("zeros", [0, 0]), ("-inf", [-np.inf, 
 #    registers, so go a quarter of the row at a time: `w.output[:, quarter(i)]` is 32 columns, and
 #    `Tx.mul(part, part, factor)` scales an array. Return only when the stores have finished.
 # 2. The loop's body goes from the raw scores in `x` to the point where `add_values` can run. It
-#    masks, updates `row`, makes the weights and corrects the output. Use the true maximum as the
-#    reference; the threshold comes back in step 9. `T.exp2` and `T.max` work on scalars.
+#    masks, updates `row`, makes the weights and corrects the output. Use the true maximum of the
+#    scaled scores as the reference; the threshold comes back in step 9. `T.exp2` and `T.max` work
+#    on scalars, and `reduced` is there for `Tx.max` and `Tx.sum`.
 #
 # Before the first MMA, `w.output` holds whatever the last kernel left there. That may be a NaN,
 # and the simulator reports any read of it.

@@ -45,9 +45,10 @@
 #
 # ## What is given
 #
-# A role is a function of `cta`, which holds the buffers and barriers, and a `task`, which says
-# which queries to work on and how many `task.blocks` of keys they need. `play(role, cta)` runs it.
-# The loader and storer work as in the GEMM; their source is in `roles??`.
+# A role is a function of `cta`, which holds the buffers and barriers (`cta.scored` and so on), and
+# a `task`, which says which queries to work on and how many `task.blocks` of keys they need.
+# `play(role, cta)` runs it. The loader and storer work as in the GEMM; their source is in
+# `roles??`.
 
 # %%
 from tvm.script import tirx as T
@@ -137,15 +138,18 @@ def rescale_output(cta, factor):
 # ## Register budgets
 #
 # An SM has 65,536 registers, and a kernel starts with the same number in every thread: 168 for
-# these three warpgroups, and 128 once there are four. Softmax needs about 200, for 128 scores and
-# the work on them. Correction needs about 64, and the three single warps about 48.
+# these three warpgroups, and 128 once there are four. Softmax needs at least 200, for 128 scores
+# and the work on them. Correction needs at least 64, and the warpgroup of the three single warps
+# 48. Share out what is left over, too: a role that runs short spills registers to memory.
 #
 # `setmaxnreg` moves registers between warpgroups while the kernel runs:
 #
 # - `roles.lower_registers(n)` gives all but `n` per thread back to the CTA.
 # - `roles.raise_registers(n)` waits until it can have `n` per thread.
-# - `n` is a multiple of 8, from 24 to 256. All four warps of a warpgroup make the same call.
-# - The budgets together cannot exceed what the CTA started with, or the raise waits for ever.
+# - `n` is a multiple of 8, from 24 to 256. A raise may not go down, nor a lowering up. All four
+#   warps of a warpgroup make the same call.
+# - The budgets together cannot exceed what the CTA started with, here 3 x 168 = 504, or the raise
+#   waits for ever.
 #
 # ## Step 8: the other roles
 #
@@ -155,7 +159,8 @@ def rescale_output(cta, factor):
 #    ring and gives its stage. `commit(barrier, slot)` arrives once the MMAs issued so far have
 #    finished. Release each stage, and issue the second MMA only when both its inputs are ready.
 # 2. **`correction`**: one block. `collect(cta, 0, factor)` waits for softmax's post and puts it in
-#    `factor[0]`. The multiplier expects an arrival for every block, the first included.
+#    `factor[0]`. The multiplier expects an arrival on `corrected` for every block, even the first,
+#    which has no output yet.
 # 3. **`assign_roles`**: warpgroup 0 plays softmax and warpgroup 1 correction. In warpgroup 2, three
 #    different warps play the rest. Use `cta.warpgroup` and `cta.warp`, which is 0 to 3. Set each
 #    warpgroup's budget first.

@@ -32,7 +32,7 @@
 # | Change | What it saves |
 # |---|---|
 # | The MMA starts on the first three quarters of the weights | 384 more cycles for the softmax |
-# | Some exponentials use the cubic | 32 cycles of the exp2 unit for every 1 in 32 |
+# | Some exponentials use the cubic | 256 cycles of the exp2 unit, if a quarter do |
 # | The threshold | the correction's TMEM traffic and instructions |
 #
 # The first is given below, and the other two are yours.
@@ -153,11 +153,11 @@ def exp2_cubic(x, start, count):
 # ## Step 9: two tiles in flight
 #
 # Do parts 1 and 2 first. The others start out in their slow but correct form, so you can run the
-# check after each and watch the time fall.
+# check after each.
 #
-# **1. `tmem_columns`.** Give each tile's first column, the lower first. Scores and outputs are 128
-# columns wide and weights 64. That is 640 in all, and TMEM has 512. Which buffer is dead by the
-# time that another is written?
+# **1. `tmem_columns`.** For each buffer, give its first column for tile 0 and then, higher up, for
+# tile 1. Scores and outputs are 128 columns wide and weights 64. That is 640 in all, and TMEM has
+# 512. Which buffer is dead by the time that another is written?
 #
 # **2. The loop in `multiplier`.** The first scores and the last values are given. Each turn issues
 # the values of `block` and the scores of `block + 1` for both tiles, in the order of the diagram.
@@ -171,7 +171,8 @@ def exp2_cubic(x, start, count):
 # holds in any.
 #
 # **4. `exponentiate`** raises 2 to the 32 elements of `x` from `start`. Send `cubics` of them
-# through `exp2_cubic`. That number is an even Python integer below 32, and may be 0.
+# through `exp2_cubic`. That number is an even Python integer below 32. It may be 0, which
+# `exp2_cubic` cannot take.
 
 
 # %% answer="attention.ping_pong"

@@ -215,6 +215,8 @@ print("it visits", plan.blocks_to_visit(511), "blocks, and masks after", plan.wh
 #   pipeline needs at least 1, even if that block is all masked.
 # - `whole_blocks(first_token)`: how many blocks are whole for a tile, given its first query?
 #
+# All three must also be right when `self.causal` is false.
+#
 # **Predict** the speed-up over masking every block, at 2,048 tokens. Is it 2?
 
 
@@ -267,7 +269,7 @@ def without_skipping(heads, **shape):
 race("attention.causal", {"no skipping": without_skipping})
 
 # %% [markdown]
-# It is less than 2. Blocks on the diagonal are computed whole, so a head's tasks visit 72 blocks
+# It is less than 2. Partial blocks cost as much as whole ones, so a head's tasks visit 72 blocks
 # where they visited 128. And the tasks are now unequal, which step 12 deals with.
 #
 # ## Step 11: grouped-query attention

@@ -58,8 +58,8 @@ from autograder.kit.hopper.instructions import (
 # %% [markdown]
 # TIRx has no tile primitive for `wgmma`, so the kit wraps the PTX instruction, which names every
 # register. `wgmma(acc, a, b, accumulate, dtype)` computes `A @ B.T` for 16 of `k`, and adds it to
-# `acc` if `accumulate` is true or overwrites `acc` if not. It takes `n` from the size of `acc`.
-# Run `wgmma??` in a cell to read it.
+# `acc` if `accumulate` is true or overwrites `acc` if not. `dtype` is that of the operands, such as
+# `"float16"`. `n` comes from the size of `acc`. Run `wgmma??` in a cell to read it.
 #
 # ## Descriptors
 #
@@ -117,8 +117,9 @@ for lane in (0, 1, 4, 31):
 #
 # 1. `descriptor`: fill in the fields, and return the result. `T.uint64(x)` makes a constant, and
 #    `<<`, `>>` and `|` work as in Python.
-# 2. `multiply_panel`: one group of four instructions, which covers a panel. It does not wait. When
-#    `first` is true, the first of the four must overwrite `acc`.
+# 2. `multiply_panel`: one group of four instructions, which covers a panel. It follows the protocol
+#    above, but does not wait. When `first` is true, the first of the four must overwrite `acc`, and
+#    the other three still add. `first` may be a run-time value; `and`, `or` and `not` work on it.
 # 3. In the kernel, multiply each panel, and make `acc` safe to read. `As.ptr_to([0, c])` points at
 #    column `c` of the first row.
 
@@ -293,9 +294,9 @@ check("hopper.pipeline", pipelined)
 # swizzles carry over almost unchanged.
 
 # %% [markdown] question="hopper.wgmma_waits" points=2
-# In `pipelined`, a colleague removes `T.cuda.cta_sync()`, arguing that the thread that loads has
-# just returned from `wgmma_wait(1)`. Describe an order of events that gives a wrong result. Then
-# say which stage may be refilled if the wait is `wgmma_wait(0)`, and what that wait costs.
+# In `pipelined`, a colleague refills a stage as soon as the loading thread's own `wgmma_wait` says
+# that its block is finished. Describe an order of events that gives a wrong result. Then say which
+# stage may be refilled once every warp has passed a `wgmma_wait(0)`, and what that wait costs.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the wait covers only the loading warp's own groups. Another warp, such as one of the

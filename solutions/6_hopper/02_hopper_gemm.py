@@ -71,8 +71,9 @@ from autograder.kit.hopper.instructions import (
 # %% [markdown]
 # ## What is given
 #
-# `gemm_kernel(plan, roles, ...)` declares the kernel, sets up a `cta`, and calls
-# `roles(cta, ...)` on every thread. Run `gemm_kernel??` to read it.
+# `gemm_kernel(plan, roles, ...)` declares the kernel, sets up a `cta`, and calls `roles(cta, ...)`
+# on every thread. Run `gemm_kernel??` to read it. Here `span(start, size)` is the slice
+# `start : start + size`: unlike module 4's, it takes a first row or column, not an index.
 #
 # | In `cta` | |
 # |---|---|
@@ -84,11 +85,13 @@ from autograder.kit.hopper.instructions import (
 # | `turns`, `corner(turn)` | how many tiles this CTA has, and each one's first row and column |
 #
 # A tile leaves in two steps. `pack_tile(cta)` rounds the 128 accumulators into 64 registers.
-# `send_part(cta, turn, part)` then moves 64 columns to shared memory with `stmatrix`, and starts a
-# TMA store, which writes whole sectors. There are four `PARTS`.
+# `send_part(cta, turn, part)` then moves 64 columns to shared memory with `stmatrix`, which stores
+# fragments, and starts a TMA store to the tile of `turn`, which writes whole sectors. There are
+# four `PARTS`. Before a consumer ends, `cta.staging.drain()` waits until its stores have read
+# shared memory.
 #
-# `multiply_block` is the last lesson's group of four, with TIRx's own descriptor encoder. The
-# others are the plain ways to load a block, release a stage and send a tile.
+# `multiply_block` is the last lesson's group of four, with `describe`, TIRx's own descriptor
+# encoder. The others are the plain ways to load a block, release a stage and send a tile.
 
 
 # %%
@@ -240,7 +243,8 @@ check("hopper.specialise", specialised)
 #
 # `M`, `N` and `K` are multiples of 256, and `dtype` is float16 or bfloat16. There are three blanks.
 #
-# 1. `load_as_pair`: this CTA's own rows of `A`, and its half of `B` for both.
+# 1. `load_as_pair`: this CTA's own rows of `A`, and its half of `B` for both. `top` is this CTA's,
+#    and `left` is the same in both.
 # 2. `release_to_pair`: one arrival from this warp in each CTA.
 # 3. `overlapping_consumer`: every tile of this CTA, using your `consume_block`. Registers cannot be
 #    indexed at run time, so `part` must come from a `T.unroll` loop: test `k == part` inside one.
@@ -314,9 +318,10 @@ check("hopper.cluster", clustered)
 #
 # A pair asks L2 for 64 KiB per block in place of 96. Between tiles the tensor core now waits only
 # for 64 conversions. What remains is outside the loop: the launch, the first loads, the last
-# stores, and a last round of tiles that leaves some SMs idle: 512 tiles take 4 rounds on
-# 132 SMs or on 128, so `Plan` launches 128, whose tiles line up better in L2. Beyond that the limit is power: on random data an H100 lowers its clock, for
-# this kernel and cuBLAS alike.
+# stores, and a last round of tiles that leaves some SMs idle. At 4096 x 4096 the 512 tiles take 4
+# rounds on 132 SMs, for 97% of the peak at best. They take no more on 128, so `Plan` launches 128,
+# whose tiles line up better in L2. Beyond that the limit is power: on random data an H100 lowers
+# its clock, for this kernel and cuBLAS alike.
 #
 # Measured on an H200 at 4096³, the pipeline has 0.90 of cuBLAS's speed, the specialised kernel 0.99
 # and this one 1.02. The last step is owed to persistence and the hidden stores: at this size L2

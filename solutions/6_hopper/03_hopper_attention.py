@@ -22,7 +22,8 @@
 # output = output * factor + weights @ V    # second product
 # ```
 #
-# `reference` follows each row's maximum, and `factor` corrects the older sums when it moves.
+# `SCALE` is $\log_2 e / \sqrt{128}$. `reference` follows each row's maximum, and `factor` corrects
+# the older sums when it moves.
 
 # %%
 import math
@@ -63,10 +64,11 @@ exp2 = T.ptx["ex2.approx.ftz.f32"]
 #
 # | | |
 # |---|---|
-# | `cta.queries`, `cta.keys`, `cta.values` | rings: `wait()` for the current tile, `release()` it |
+# | `cta.queries`, `cta.keys`, `cta.values` | rings: `wait()` for a tile, `release()` to move on |
 # | `cta.scores`, `cta.output` | accumulators of 64 registers |
 # | `cta.weights` | 32 registers of two 16-bit values each |
 # | `cta.reference`, `cta.total`, `cta.factor` | one value for each of this thread's two rows |
+# | `cta.warpgroup`, `cta.lane`, `cta.dtype` | 0 or 1, 0 to 31, and the type of `Q` |
 # | `task.blocks`, `task.first_token` | how many key blocks to visit; this warp's first query |
 # | `reset`, `rescale`, `finish` | start a task; multiply `output` by `factor`; divide and store |
 #
@@ -117,7 +119,8 @@ def start_scores(cta):
 #
 # `V` is stored with a row for each key, so the second product sums *down* it, not along it.
 # `wgmma(..., transposed=True)` reads it so. Sixteen keys are then 16 rows of 128 bytes in each
-# panel, and the descriptor's leading offset says how far apart the two panels are.
+# panel. One instruction reads both panels: the descriptor points into the first, and its leading
+# offset, `describe`'s second argument, says how far on the second is.
 #
 # **Predict** the cycles of one block for one consumer. Each product is 2 x 64 x 128 x 128 FLOP at
 # 4,096 per cycle, and an SM computes 16 exponentials per cycle. If the three steps never overlap,
@@ -127,7 +130,8 @@ def start_scores(cta):
 #
 # `tokens` is a multiple of 128. There are three blanks.
 #
-# 1. `softmax`: set `top` to the largest score of row `row` (0 or 1) in this block.
+# 1. `softmax`: set `top` to the largest unscaled score of row `row` (0 or 1) in this block. All
+#    four lanes of the row need it.
 # 2. `pack_weights`: round `cta.scores`, which now hold the weights, into `cta.weights`.
 # 3. `start_output`: one group that adds `weights @ V` to `cta.output`. It does not wait.
 

@@ -37,7 +37,10 @@ def diagnose_weights(tensors: Tensors, shape: Shape) -> str | None:
         if _close(got, (products * scale * math.log(2)).softmax(-1), shape).all():
             return f"These are the weights of scores that {cause}."
     if not _close(got.sum(-1), torch.tensor(1.0), shape).all():
-        return "Rows do not sum to 1, so `total[0]` is not the sum of the weights that were stored."
+        return (
+            "Rows do not sum to 1, so `total[0]` is not the sum of the weights that were stored. "
+            "Rounding also loses weights if the reference is far above the scaled scores."
+        )
     return None
 
 
