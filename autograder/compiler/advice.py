@@ -80,6 +80,11 @@ SLIPS = (
         "time. If the buffer has one stage, index it with 0; otherwise start the slice on a "
         "multiple of 128 bytes.",
     ),
+    Slip(
+        r"'tvm.error' has no attribute 'TVMError'",
+        "TMA cannot match these two slices. They must have the same number of elements, and "
+        f"lengths that are Python numbers. {KEEP_IN_PYTHON}",
+    ),
     Slip(r"no variant named 'tma'", 'Write `dispatch="tma_auto"`.'),
     Slip(
         r"constant size stack allocation",
@@ -113,7 +118,10 @@ SLIPS = (
         "Python tried to decide a condition that is known only at run time. Use `T.min` and "
         "`T.max` for `min` and `max`; in a plain `def`, use `T.Select(condition, a, b)` for `if`.",
     ),
-    Slip(r"unsupported operand type\(s\) for \*\*", "Write `x * x`, or `T.pow(x, y)`."),
+    Slip(
+        r"unsupported operand type\(s\) for \*\*",
+        "Write `1 << k` for a power of two, and otherwise `x * x` or `T.pow(x, y)`.",
+    ),
     Slip(r"multiple types of integer divisions", "Divide integers with `//`."),
     Slip(
         r"'Var' object does not support item assignment",

@@ -67,11 +67,22 @@ def generate(kernel: Any, arch: str) -> tuple[str, LaunchPlan]:
     func = getattr(kernel, "func", kernel)
     if not isinstance(func, tvm.tirx.PrimFunc):
         raise fault("build-error", f"Expected a `@T.prim_func`, not {type(func).__name__}.")
+    if int(re.sub(r"\D", "", arch) or 0) < 100 and _directs_rounding(tvm, func):
+        message = f"TVM would ignore `rounding_mode` on {arch}: it needs Blackwell's packed floats."
+        raise fault("compile-error", message)
     try:
         return _generate(tvm, func, arch)
     except Exception as error:
         sources = getattr(kernel, "sources", None)
         raise KernelError(explain(error, sources, kind="compile-error")) from None
+
+
+def _directs_rounding(tvm: Any, func: Any) -> bool:
+    import tvm_ffi
+
+    calls: list[Any] = []
+    tvm_ffi.structural_walk(func.body, (tvm.tirx.TilePrimitiveCall, calls.append))
+    return any(call.config.get("rounding_mode", "rn") != "rn" for call in calls)
 
 
 def _generate(tvm: Any, func: Any, arch: str) -> tuple[str, LaunchPlan]:

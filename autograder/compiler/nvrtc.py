@@ -89,6 +89,11 @@ def compile_cuda(source: str, arch: str) -> Compiled:
         message = f"The kernel does not assemble for {arch}:\n{_errors(compiled.log)}"
         if clash := _TYPE_AS_NAME.search(source):
             message += f"\n`{clash[1]}` is the name of a type in CUDA. Rename that variable."
+        if "make_longlong4" in compiled.log:
+            message += (
+                "\nTVM cannot write the addresses of this `T.vectorized` loop, as happens with a "
+                "swizzled layout. Use `T.unroll`, or a tile copy."
+            )
         raise fault(kind, message)
     return compiled
 

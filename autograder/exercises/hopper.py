@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from autograder.exercises.engines.evidence import programs
+from autograder.exercises.gemm.diagnosis import diagnose as diagnose_product
 from autograder.exercises.memory.evidence import used
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.timing.results import Estimate
@@ -52,6 +53,7 @@ _gemm = partial(
     arguments=_operands,
     outputs=("D",),
     oracle=_product,
+    diagnose=diagnose_product,
     # The tensor core's sums truncate, so their error grows with K.
     tolerance=lambda shape: Tolerance(1e-3 + 1e-6 * shape["K"], _rounding(shape)),
     minimum_tensor_flops=lambda shape: 2 * shape["M"] * shape["N"] * shape["K"],
@@ -79,6 +81,18 @@ def _attend(given: Tensors, shape: Shape, rows: Any) -> Tensors:
     return {"Out": attend(q, k, v, is_causal=shape.get("causal", False))[0]}
 
 
+def _diagnose_attention(tensors: Tensors, shape: Shape) -> str | None:
+    got, expected = tensors["Out"].float(), _attend(tensors, shape, slice(None))["Out"]
+    if not got.isfinite().all():
+        return "If those rows were written, a weight overflowed or every key was masked."
+    if torch.cosine_similarity(got, expected, dim=-1).min() > 0.999:
+        return "Each row is right but for a factor: check its maximum and its sum over four lanes."
+    return (
+        "The rows are other mixtures of V. Check that a row's four lanes agree on its maximum, "
+        "which keys are masked, and that each step of P V takes its own 16 keys."
+    )
+
+
 def _attention_flops(shape: Shape) -> int:
     return 4 * shape["heads"] * shape["tokens"] ** 2 * TILE // (2 if shape.get("causal") else 1)
 
@@ -100,6 +114,7 @@ _attention = partial(
     arguments=_heads,
     outputs=("Out",),
     oracle=_attend,
+    diagnose=_diagnose_attention,
     tolerance=lambda shape: Tolerance(3 * _rounding(shape), 2 * _rounding(shape)),
     minimum_tensor_flops=_attention_flops,
 )
@@ -203,6 +218,7 @@ EXERCISES = [
         arguments=_tile_operands,
         outputs=("D",),
         oracle=_product,
+        diagnose=diagnose_product,
         tolerance=lambda shape: Tolerance(1e-3, 1e-3),
         minimum_tensor_flops=lambda shape: 2 * 64 * shape["n"] * shape["k"],
         result_points=7,

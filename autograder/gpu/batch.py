@@ -66,7 +66,7 @@ def _figures(timing: Timing) -> dict[str, Any]:
 def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     from autograder.gpu.launching import Workspace
     from autograder.gpu.rivals import launchers
-    from autograder.gpu.stopwatch import stopwatch
+    from autograder.gpu.stopwatch import CLOSE_ROUNDS, ROUNDS, stopwatch
 
     job, watch = Job.load(path), stopwatch()
     require_fit(job.bundle, watch.card)
@@ -78,7 +78,8 @@ def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with Workspace(arguments) as space:
         rivals = launchers(job.rivals, space, job.shape)
         launches = [space.load(job.bundle), *rivals.values()]
-        (timing, arrays), *others = watch.compare(launches, space, job.cache)
+        rounds = CLOSE_ROUNDS if rivals else ROUNDS
+        (timing, arrays), *others = watch.compare(launches, space, job.cache, rounds)
     entry = {
         **({"exercise": job.exercise, "shape": job.shape} if job.exercise else {}),
         **_figures(timing),

@@ -11,6 +11,7 @@ from autograder.gpu.launching import Workspace
 from autograder.gpu.results import Timing
 
 ROUNDS = 7
+CLOSE_ROUNDS = 31  # to tell 1% apart, well after the clock has settled at the power limit
 MOST_LAUNCHES = 10  # of one kernel in a round
 ROUND_SECONDS = 0.01  # slow kernels get fewer launches
 _HEAD_START_NANOSECONDS = 100_000
@@ -65,7 +66,7 @@ class Stopwatch:
         ]
 
     def compare(
-        self, launches: Sequence[Launch], space: Workspace, policy: str
+        self, launches: Sequence[Launch], space: Workspace, policy: str, rounds: int = ROUNDS
     ) -> list[tuple[Timing, list[np.ndarray]]]:
         """Each launch's times, and the arrays as its last timed run left them."""
         counts = []
@@ -76,10 +77,10 @@ class Stopwatch:
         samples: list[list[float]] = [[] for _ in launches]
         left: dict[int, list[np.ndarray]] = {}
         order = list(range(len(launches)))
-        for number in range(ROUNDS):
+        for number in range(rounds):
             for i in order:
                 samples[i] += self._round(launches[i], counts[i], space, policy)
-                if number == ROUNDS - 1:
+                if number == rounds - 1:
                     left[i] = space.download()
             order.reverse()  # clocks drift as the card heats, so nobody always goes first
         return [(Timing(tuple(times)), left[i]) for i, times in enumerate(samples)]

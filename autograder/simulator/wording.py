@@ -61,7 +61,8 @@ _UNFINISHED = {
     ("TMA", False): "A TMA store reads its tile after it is issued, so all writers must meet at a "
     "barrier first. Before the tile is reused, the issuing thread must commit the group and wait "
     "for it to drain, and the others must wait for that thread.",
-    ("MMA", True): "An MMA's result is there only for those who have waited for its commit.",
+    ("MMA", True): "An MMA's result is there only for those who have waited for its commit, and "
+    "stays only if the next tile's first MMA waits until they have read it.",
     ("MMA", False): "An MMA reads its operands after it is issued. Release the slot only once the "
     "MMA has finished, and refill it only after that release.",
     ("cp.async", True): "A cp.async has landed only after its group is committed and waited for, "
@@ -89,6 +90,14 @@ def conflict(memory: "Memory", found: Conflict, event: Event, writes: bool) -> K
     elif earlier.warp.cta.cluster is not event.warp.cta.cluster:
         advice = "CTAs run in any order, so each element needs one owner: check how the index uses "
         advice += "the CTA's id."
+    elif earlier.engine == "TMA" and memory.space == "global":
+        advice = "TMA reaches global memory after it is issued. Check that the two are meant to "
+        advice += "cover the same elements; if so, wait for the first to finish."
+    elif found.earlier_writes and writes and memory.space == "tensor":
+        advice = (
+            "Both write these columns. Check that the tiles' columns are meant to overlap, and "
+        )
+        advice += "if so that the second writer waits until the first one's values have been used."
     else:
         advice = _UNFINISHED.get(
             (earlier.engine, found.earlier_writes),

@@ -38,6 +38,7 @@ class Figures(NamedTuple):
     mbarrier_test_cycles: float  # for a wait that passes at once
     cluster_latency: float
     tma_latency: float  # on top of the memory's
+    tma_l2_latency: float  # and on top of L2's alone
     tma_issue_cycles: float  # for which the issuing warp is held
     tensor_rate: float  # fp16 FLOP per SM
     mma_sync_share: float  # of that rate

@@ -20,6 +20,7 @@ RUN_AHEAD = 24  # a warp keeps going while it is this close to the earliest othe
 BACKLOG = 600  # cycles of queued requests at which a unit stops taking more
 LOAD_WINDOW = 2000  # cycles over which HBM's load is averaged
 HIGHEST_LOAD = 0.8  # beyond it, the queue in front of HBM as a whole takes over
+SHARING_WINDOW = 800  # cycles within which SMs that ask for one line share its delivery
 SHARED_RATE = 128  # bytes per cycle
 _BIT_COUNTS = 0x4332322132212110  # of the numbers 0 to 15, a nibble each
 
@@ -88,13 +89,20 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
         return 32.0 * weight * (_BIT_COUNTS >> 4 * moved & 15)
 
     def transfer(
-        sm: int, time: float, size: float, l2_size: float, far: float, awaited: float, writes: bool
+        sm: int,
+        time: float,
+        size: float,
+        l2_size: float,
+        far: float,
+        awaited: float,
+        writes: bool,
+        delay: float,
     ) -> float:
         """When `size` bytes have crossed between an SM and L2, `far` of them from or to HBM."""
         port, rate = (u.SM_OUT, card.sm_store_rate) if writes else (u.SM_IN, card.sm_load_rate)
         # The first bytes are on their way while the last are still being asked for.
         own = serve(sm, port, 0, time, size / rate) - min(size / rate, card.l2_latency)
-        end = max(own, serve(0, u.L2, 0, time, l2_size / card.l2_rate)) + card.l2_latency
+        end = max(own, serve(0, u.L2, 0, time, l2_size / card.l2_rate)) + card.l2_latency + delay
         if not writes:
             totals.l2_read += size
             totals.l2_missed += far
@@ -109,7 +117,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 return max(end, memory - 2 * BACKLOG)
             # Requests fall unevenly on banks, so they queue well before HBM as a whole is full.
             load = min(totals.hbm_load, HIGHEST_LOAD)
-            memory = max(memory, own, time + card.hbm_queueing * load / (1 - load))
+            memory = max(memory, time + card.hbm_queueing * load / (1 - load))
             spread = card.hbm_spread * np.log2(max(awaited / s.LINE_BYTES, 1.0))
             end = max(end, memory + card.hbm_latency + spread)
         return end
@@ -212,7 +220,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                 stall(w, sm, r, u.WAITING, warp.since, t)
             elif Event.GLOBAL_LOAD <= kind <= Event.COPY_ASYNC:
                 writes, size, far, count = kind == Event.GLOBAL_STORE, 0.0, 0.0, patterns[b, 0]
-                accepted, l2_size = serve(sm, u.SHARED_PORT, 0, t, count), 0.0
+                accepted, l2_size = serve(sm, u.SHARED_PORT, 0, t, patterns[b, 33]), 0.0
                 result = accepted + card.l1_latency
                 for item in patterns[b, 1 : count + 1]:
                     line, sectors = a + (item >> 4), item & 15
@@ -229,7 +237,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                         l2_size += partial if c and writes else 32.0 * moved
                 if size:
                     warp.awaited = warp.awaited * (t < warp.awaited_until) + far * (not writes)
-                    arrival = transfer(sm, t, size, l2_size, far, warp.awaited, writes)
+                    arrival = transfer(sm, t, size, l2_size, far, warp.awaited, writes, 0.0)
                     arrival = max(arrival, accepted + card.l2_latency)
                     if not writes:
                         warp.awaited_until = max(warp.awaited_until, arrival)
@@ -279,10 +287,10 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                     far += touch(at >> 7, sectors << (at >> 5 & 3) & 15, box[s.WEIGHT], writes)
                     entry = lines[min(max(at >> 7, 0), script.lines)]
                     together = entry.asked > t and not writes
-                    entry.asked = entry.asked if together else t + card.l2_latency
+                    entry.asked = entry.asked if together else t + SHARING_WINDOW
                     share = card.l2_shared_cost if together else 1.0
                     l2_size += box[s.PIECE_BYTES] * box[s.WEIGHT] * share
-                done = transfer(sm, t, box[s.BYTES], l2_size, far, far, writes)
+                done = transfer(sm, t, box[s.BYTES], l2_size, far, far, writes, card.tma_l2_latency)
                 done += card.tma_issue_cycles + card.tma_latency
                 if writes:
                     read = max(free[sm, u.SM_OUT, 0] + card.tma_latency, done - card.l2_latency)

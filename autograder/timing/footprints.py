@@ -11,22 +11,32 @@ from autograder.simulator.arguments import BoundMap, Buffer
 from autograder.timing.script import LINE_BYTES
 
 SAMPLED_ROWS = 16  # one row in this many of a TMA box stands for the others in L2
+LINES_PER_PASS = 4
 _HASH = np.random.default_rng(0).integers(1 << 62, size=32) | 1
 
 
 @njit(cache=True)
 def lines_of(patterns: np.ndarray) -> np.ndarray:
-    """For each pattern of lane offsets: the count of lines, then each with its sectors."""
-    lines = np.zeros((len(patterns), 33), np.int64)
+    """For each pattern of lane offsets: its count of lines, each with its sectors, its L1 passes.
+
+    L1 has the banks of shared memory, and looks up a few lines in each pass.
+    """
+    lines = np.zeros((len(patterns), 34), np.int64)
     for p in range(len(patterns)):
-        for offset in patterns[p]:
+        banks = np.zeros(32, np.int64)
+        for lane, offset in enumerate(patterns[p]):
             if offset < 0:
                 continue
+            repeated = False
+            for earlier in patterns[p, :lane]:
+                repeated |= earlier >> 2 == offset >> 2
+            banks[offset >> 2 & 31] += not repeated
             at = 1
             while at <= lines[p, 0] and lines[p, at] >> 4 != offset >> 7:
                 at += 1
             lines[p, 0] = max(lines[p, 0], at)
             lines[p, at] |= offset >> 7 << 4 | 1 << (offset >> 5 & 3)
+        lines[p, 33] = max(banks.max(), -(-lines[p, 0] // LINES_PER_PASS))
     return lines
 
 
@@ -77,7 +87,7 @@ class Footprints:
         for buffer in buffers:
             self.first_line[buffer] = self.lines
             self.lines += -(-buffer.data.size // LINE_BYTES)
-        self._patterns: list[np.ndarray] = [np.zeros((1, 33), np.int64)]
+        self._patterns: list[np.ndarray] = [np.zeros((1, 34), np.int64)]
         self._pattern_count = 1
         self._known: dict[bytes, tuple[int, np.ndarray]] = {}
         self.boxes: list[tuple[int, ...]] = []
@@ -91,7 +101,10 @@ class Footprints:
         key = patterns.tobytes()
         if key not in self._known:
             lines = lines_of(patterns)
-            self._known[key] = self._pattern_count, np.bitwise_count(lines[:, 1:] & 15).sum(axis=1)
+            self._known[key] = (
+                self._pattern_count,
+                np.bitwise_count(lines[:, 1:33] & 15).sum(axis=1),
+            )
             self._patterns.append(lines)
             self._pattern_count += len(lines)
         return self._known[key]

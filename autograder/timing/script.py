@@ -54,7 +54,7 @@ class Script(NamedTuple):
     work: np.ndarray
     starts: np.ndarray  # each warp's first row, then the end
     vectors: np.ndarray
-    pattern_lines: np.ndarray  # [pattern, 33]: a count, then line * 16 + sector mask
+    pattern_lines: np.ndarray  # [pattern, 34]: a count, 32 of line * 16 + sector mask, L1 passes
     boxes: np.ndarray
     box_offsets: np.ndarray
     barrier_numbers: np.ndarray  # by shared address / 8

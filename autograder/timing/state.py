@@ -7,7 +7,7 @@ import numpy as np
 from autograder.timing.script import QUEUES, Script
 
 NAMED_BARRIERS = 16
-L1_LINES = 1024
+L1_LINES = 4096  # twice the real number, since these are direct-mapped and those are not
 GROUPS = 8  # commit groups that a wait can leave pending
 MAX_SPANS = 400_000
 

@@ -188,9 +188,9 @@ check("memory.littles_law", loads_in_flight)
 # equal share. It rounds up because one load fewer would leave the memory idle part of the time.
 
 # %% [markdown]
-# An SM holds at most 2,048 threads. With one float each, that is 8 KB in flight. Reading 8 TB/s on
-# a B200 takes 11 KB even at a latency of 200 ns, and 22 KB at 400 ns. More threads cannot close the
-# gap. Two things can: wider loads, and more loads per thread.
+# An SM holds at most 2,048 threads. With one float each, that is 8 KB in flight, where reading
+# 8 TB/s on a B200 with a latency of 350 ns would take 19 KB. More threads cannot close the gap.
+# Two things can: wider loads, and more loads per thread.
 #
 # ## Wider loads
 #

@@ -83,6 +83,7 @@ from autograder.kit.hopper.instructions import (
 # | `previous_stage()` | the stage before `ring.stage` |
 # | `warpgroup`, `warp`, `lane`, `rank` | who this thread is; `rank` is within the cluster |
 # | `turns`, `corner(turn)` | how many tiles this CTA has, and each one's first row and column |
+# | `along(turn, k)` | block `k`'s 64 columns; odd turns run backwards, from what L2 still holds |
 #
 # A tile leaves in two steps. `pack_tile(cta)` rounds the 128 accumulators into 64 registers.
 # `send_part(cta, turn, part)` then moves 64 columns to shared memory with `stmatrix`, which stores
@@ -129,7 +130,7 @@ def send_tile(cta, turn):
 # `M` is a multiple of 128, `N` of 256 and `K` of 64. There are three blanks.
 #
 # 1. `produce`: for one block, wait for a free stage, announce its bytes, call
-#    `load(cta, top, left, span(64 * k, 64))`, and move on.
+#    `load(cta, top, left, cta.along(turn, k))`, and move on.
 # 2. `consume_block`: wait for block `k`, and multiply it. Leave its group running, call
 #    `release(cta, stage)` for the block that is now known to be finished, and move on. A tile's
 #    first block has none before it, and `finish_tile` releases its last.
@@ -147,7 +148,7 @@ def produce(cta, load):
             ### BEGIN SOLUTION
             cta.consumed.wait(cta.ring.stage, cta.ring.phase)
             cta.loaded.arrive(cta.ring.stage, STAGE_BYTES)
-            load(cta, top, left, span(64 * k, 64))
+            load(cta, top, left, cta.along(turn, k))
             cta.ring.advance()
             ### END SOLUTION
 
@@ -251,7 +252,7 @@ check("hopper.specialise", specialised)
 #
 # The last tile's stores have no next tile to hide under. For the last percent of speed, both
 # consumers may call `stagger(cta, turn, k)` after every block: it holds consumer 1 back for the
-# last two blocks, so that consumer 0 ends early and stores while the other multiplies.
+# last three blocks, so that consumer 0 ends early and stores while the other multiplies.
 
 
 # %% answer="hopper.cluster"

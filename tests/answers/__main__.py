@@ -48,4 +48,5 @@ def main():
     return int(amiss > 0)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

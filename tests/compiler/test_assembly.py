@@ -1,5 +1,6 @@
 import pytest
 from tvm.script import tirx as T
+from tvm.script.tirx import tile as Tx
 
 from autograder.compiler import nvrtc
 from autograder.compiler.assembly import assemble, can_assemble
@@ -37,6 +38,20 @@ def test_a_cubin_comes_with_its_resources_and_plan(arch):
     assert (assembly.shared_bytes, assembly.spill_bytes) == (512, 0)
     assert 4 < assembly.registers < 32
     assert (assembly.plan.grid, assembly.plan.block) == ([3, 1, 1], [128, 1, 1])
+
+
+def test_a_rounding_mode_that_tvm_would_drop_is_refused():
+    @T.prim_func
+    def kernel(A: T.Buffer((2,), "float32")):
+        T.device_entry()
+        thread = T.thread_id([1])
+        x = T.alloc_local((2,), "float32")
+        Tx.copy(x, A)
+        Tx.add(x, x, T.float32(1), rounding_mode="rm")
+        Tx.copy(A, x)
+
+    assert "add.rm" in assemble(kernel, "sm_100a").ptx
+    assert "`rounding_mode` on sm_90a" in refusal(kernel).message
 
 
 def test_spills_are_reported():

@@ -7,13 +7,16 @@ docs/results/second_opinion.json as they come.
 """
 
 import json
+import math
 import sys
 from functools import partial
 
 import ml_dtypes
 import numpy as np
 import torch
+import tvm_ffi
 from tirx_harness import numsim, racecheck, synccheck
+from tvm import tirx
 
 from autograder import simulate
 from autograder.bench import DOCS
@@ -47,6 +50,24 @@ def edited(case):
     return kernel, arguments, [len(arguments) - 1]
 
 
+def respelt(kernel):
+    """The same kernel without two forms that NumSim refuses: vectorised loops and `T.exp2`."""
+
+    def loop(node):
+        if node.kind != tirx.ForKind.VECTORIZED:
+            return node
+        return tirx.For(node.loop_var, node.min, node.extent, tirx.ForKind.SERIAL, node.body)
+
+    def call(node):
+        is_exp2 = getattr(node.op, "name", "") == "tirx.exp2"
+        return tirx.exp(node.args[0] * math.log(2)) if is_exp2 else node
+
+    call_type = type(tirx.exp2(tirx.Var("x", "float32")))
+    return kernel.with_body(
+        tvm_ffi.structural_map(kernel.body, [(tirx.For, loop), (call_type, call)])
+    )
+
+
 def compare(make, checked):
     kernel, arguments, outputs = make()
     names = [str(parameter.name) for parameter in kernel.params]
@@ -57,6 +78,7 @@ def compare(make, checked):
     ours = inputs()
     findings = simulate(kernel, *ours.values()).findings
     row = {"ours": findings[0].kind if findings else "clean"}
+    kernel = respelt(kernel)
     try:
         if not findings:
             wanted = tuple(names[position] for position in outputs)

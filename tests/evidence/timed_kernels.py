@@ -440,8 +440,6 @@ SEEN = _named(
     ),
     partial(wgmma_gemm, 1024, 1024, 1024, 128, 64, 4),
     partial(wgmma_gemm, 8192, 8192, 2048, 128, 256, 4),
-)
-HELD_OUT = _named(
     *(partial(copy, *how) for how in [(6 * MI, 2), (24 * MI, 1, 2), (12 * MI, 4, 4, 512)]),
     *(partial(copy, *how) for how in [(3 * MI, 4, 2), (12 * MI, 1, 1, 1024), (48 * MI, 4, 1, 64)]),
     *(partial(copy, 6 * MI, 1, 2, 256, stride) for stride in (3, 4)),
@@ -459,4 +457,34 @@ HELD_OUT = _named(
         for how in [(64, 64, 3), (64, 256, 4), (128, 64, 2)]
     ),
     partial(wgmma_gemm, 6144, 6144, 1024, 128, 192, 3),
+    *(partial(copy, *how) for how in [(10 * MI, 1), (20 * MI, 2, 2), (40 * MI, 4, 2, 512)]),
+    *(partial(copy, *how) for how in [(5 * MI, 4, 1), (20 * MI, 2, 1, 1024), (30 * MI, 2, 1, 64)]),
+    *(partial(copy, 5 * MI, 1, 4, 256, stride) for stride in (5, 6)),
+    *(partial(looping_copy, 40 * MI, *how) for how in [(80, 4), (160, 1), (320, 2), (640, 8)]),
+    *(partial(direct_transpose, 5120, scatter) for scatter in (False, True)),
+    *(partial(tiled_transpose, 5120, side, pad) for side in (16, 32, 64) for pad in (0, 1)),
+    *(partial(row_sums, 6144, 5120, 256, how) for how in ("shuffles", "tree", "runs")),
+    *(partial(row_sums, 24576, 1536, 128, how) for how in ("shuffles", "tree", "runs")),
+    *(partial(fma_gemm, 1280, each) for each in (2, 4)),
+    *(partial(wgmma_gemm, 5120, 5120, 2560, 128, 256, stages) for stages in (1, 2, 3)),
+    *(partial(wgmma_gemm, 3584, 2048, 3072, 128, 128, stages) for stages in (1, 2, 4)),
+    *(partial(wgmma_gemm, 2560, 2560, 2560, *how) for how in [(64, 128, 4), (64, 256, 2)]),
+    partial(wgmma_gemm, 2560, 2560, 2560, 128, 64, 3),
+    partial(wgmma_gemm, 7168, 3072, 1536, 128, 192, 4),
+)
+HELD_OUT = _named(
+    *(partial(copy, *how) for how in [(14 * MI, 2, 1, 128), (28 * MI, 1, 4), (7 * MI, 4, 2, 512)]),
+    *(partial(copy, *how) for how in [(56 * MI, 4, 1), (14 * MI, 1, 2, 1024), (21 * MI, 4, 2, 64)]),
+    *(partial(copy, 7 * MI, 1, 2, 256, stride) for stride in (2, 7)),
+    *(partial(looping_copy, 28 * MI, *how) for how in [(112, 2), (224, 1), (448, 4), (896, 2)]),
+    *(partial(direct_transpose, 3584, scatter) for scatter in (False, True)),
+    *(partial(tiled_transpose, 3584, side, pad) for side in (16, 32, 64) for pad in (0, 1)),
+    *(partial(row_sums, 7168, 3584, 256, how) for how in ("shuffles", "tree", "runs")),
+    *(partial(row_sums, 12288, 4096, 512, how) for how in ("shuffles", "tree", "runs")),
+    *(partial(fma_gemm, 1536, each) for each in (2, 4)),
+    *(partial(wgmma_gemm, 3584, 4608, 3584, 128, 256, stages) for stages in (1, 2, 4)),
+    *(partial(wgmma_gemm, 4608, 2304, 1792, 128, 128, stages) for stages in (1, 3, 6)),
+    *(partial(wgmma_gemm, 1792, 3584, 3584, *how) for how in [(64, 128, 3), (64, 256, 3)]),
+    partial(wgmma_gemm, 1792, 3584, 3584, 128, 64, 4),
+    partial(wgmma_gemm, 4608, 4608, 2304, 128, 192, 2),
 )

@@ -43,6 +43,11 @@ GEMM = "Tx.gemm_async(sums[:, :], left[k % 2, :, :], right[k % 2, :, :], accum=k
 RELEASE, FREE = "consumed.arrive(k % 2)", "free(base, T.uint32(128))"
 ALLOCATE = "allocate(slot.ptr_to([0]), T.uint32(128))"
 SYNC, READ = "    T.cuda.cta_sync()\n", "row[255 - at]"
+SURPLUS_LOAD = """summed.wait(0, 0)
+        if warp == 0 and lane == 0:
+            loaded.arrive(0, 128 * 128)
+            Tx.copy_async(right[0, :, :], B[:, 0:64], dispatch="tma_auto", mbar=loaded.ptr_to([0]))
+"""
 STEP = "\n                "
 
 FAULTS = [
@@ -55,6 +60,13 @@ FAULTS = [
                 "deadlock",
                 "consumed.wait",
                 "`consumed` slot 0: 0 of 1 arrivals",
+            ),
+            (
+                "a load that nobody waits for",
+                {"summed.wait(0, 0)": SURPLUS_LOAD},
+                "race",
+                "right[0, :, :], B[:, 0:64]",
+                "can exit before this copy",
             ),
             ("slots are never released", {RELEASE: GONE}, "deadlock", "consumed.wait"),
             ("the sum is never committed", {"summed.arrive(0)": GONE}, "deadlock", "summed.wait"),

@@ -70,14 +70,15 @@ _AS_ATTENTION: dict[str, Any] = {
     "minimum_tensor_flops": problem.useful_flops,
     "diagnose": diagnose,
 }
+_LOOPS = [
+    _loop(1, 128, 384, HALF, RISING),
+    _loop(2, 70, 100, BRAIN, NEGATIVE),
+    _loop(1, 300, 200, HALF, JUST_UNDER),
+]
 _any_length = partial(
     KernelExercise,
     domain=ANY_LENGTH,
-    cases=[
-        _loop(1, 128, 384, HALF, RISING),
-        _loop(2, 70, 100, BRAIN, NEGATIVE),
-        _loop(1, 300, 200, HALF, JUST_UNDER),
-    ],
+    cases=_LOOPS,
     draw=_draw_loop,
     timed=_loop(18, 2048, 2048),  # the same for steps 7 to 9, so that their times compare
     outputs=("Out",),
@@ -171,6 +172,8 @@ EXERCISES = [
             "`T.Select(peak > reference + threshold, peak, reference)`, the vote is on "
             "`factor != 1`, and `exp2_cubic` takes the last `cubics` elements if there are any.",
         ),
+        domain=f"{ANY_LENGTH}; 0 to 24 cubics",
+        cases=[_LOOPS[0], _LOOPS[1] | {"cubics": 0}, _LOOPS[2]],
         result_points=6,
         techniques=[
             Technique("ping-pong", 2, evidence.no_ping_pong),

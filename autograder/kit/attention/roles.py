@@ -30,13 +30,25 @@ def query_box(tensor: Any, cta: Cta, task: Task, tile: Any) -> Any:
     return tensor[head : head + cta.plan.heads_per_tile(), token : token + task.tokens, :]
 
 
+def by_head(tiles: Any, cta: Cta) -> Any:
+    """Shared tiles with their rows split as a `query_box`'s are."""
+    return tiles.view(
+        *tiles.shape[:-2], cta.plan.heads_per_tile(), cta.plan.tokens_per_tile(), TILE
+    )
+
+
 @T.inline
 def load_queries(cta: Cta, task: Task, tile: Any) -> None:
     box = query_box(cta.Q, cta, task, tile)
     cta.q_consumed.wait(tile, cta.per_task.phase)
     if T.cuda.elect_sync():
         cta.q_loaded.arrive(tile, TILE_BYTES)
-        Tx.copy_async(cta.q[tile, :, :], box, dispatch="tma_auto", mbar=cta.q_loaded.ptr_to([tile]))
+        Tx.copy_async(
+            by_head(cta.q, cta)[tile, :, :, :],
+            box,
+            dispatch="tma_auto",
+            mbar=cta.q_loaded.ptr_to([tile]),
+        )
 
 
 @T.inline
@@ -70,7 +82,7 @@ def storer(cta: Cta, task: Task) -> None:
         box = query_box(cta.Out, cta, task, tile)
         cta.staged.wait(0, cta.per_tile.phase)
         if T.cuda.elect_sync():
-            Tx.copy_async(box, cta.staging[:, :], dispatch="tma_auto")
+            Tx.copy_async(box, by_head(cta.staging, cta)[:, :, :], dispatch="tma_auto")
             T.ptx["cp.async.bulk.commit_group"]()
             T.ptx["cp.async.bulk.wait_group.read"](0)
             cta.stored.arrive(0)

@@ -17,6 +17,11 @@ PARTS = 256 // 64
 GROUP_ROWS = 2048
 
 
+def _to_and_fro(sweep: Any, step: Any, steps: int) -> Any:
+    """Odd sweeps run backwards, and so begin with what L2 still holds."""
+    return step + sweep % 2 * (steps - 1 - 2 * step)
+
+
 @dataclass(frozen=True)
 class Plan:
     """A cluster's CTAs take tiles of 128 x 256 that lie one above the other."""
@@ -42,8 +47,8 @@ class Plan:
         """A stack's first row and column. Those that run together lie together, and share L2."""
         height, across = 128 * self.cluster, self.N // 256
         group = math.gcd(self.M, GROUP_ROWS) // height
-        down = stack // (group * across) * group + stack % group
-        return down * height, stack // group % across * 256
+        band, column = stack // (group * across), stack // group % across
+        return (band * group + stack % group) * height, _to_and_fro(band, column, across) * 256
 
 
 @T.meta_class
@@ -74,6 +79,10 @@ class Cta:
         """The first row and column of the tile that this CTA computes on its `turn`."""
         top, left = self.plan.corner(self._first + turn * self.plan.clusters)
         return top + 128 * self.rank, left
+
+    def along(self, turn: Any, k: Any) -> slice:
+        """The columns of A and B that make up a turn's `k`-th block."""
+        return span(64 * _to_and_fro(turn, k, self.blocks), 64)
 
     def previous_stage(self) -> Any:
         return (self.ring.stage + STAGES - 1) % STAGES
@@ -107,7 +116,7 @@ def send_part(cta: Cta, turn: Any, part: Any) -> None:
 def stagger(cta: Cta, turn: Any, k: Any) -> None:
     """Call after each block. Consumer 0 ends first, and stores while consumer 1 multiplies."""
     if turn == cta.turns - 1:
-        if cta.warpgroup == 1 and k == cta.blocks - 3:
+        if cta.warpgroup == 1 and k == cta.blocks - 4:
             T.ptx["bar.sync"](T.uint32(1), T.uint32(32 * WARPS))
         if cta.warpgroup == 0 and k == cta.blocks - 1:
             T.ptx["bar.arrive"](T.uint32(1), T.uint32(32 * WARPS))

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.arithmetic import numpy_type
-from autograder.compiler.program import Instruction
-from autograder.simulator.instructions.addressing import check_range, swizzled
+from autograder.compiler.program import RESERVED_SHARED, Instruction
+from autograder.simulator import wording
+from autograder.simulator.instructions.addressing import swizzled
 from autograder.simulator.instructions.registry import unsupported
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.order import Event
@@ -59,7 +60,10 @@ def read(
         if swizzle_of(descriptor) is None or descriptor >> 49 & 15:
             raise unsupported(warp, op, "with a base offset, absolute strides or 32-byte atoms")
         addresses = _chunks(*key)
-        check_range(warp, op, cta.shared, addresses.ravel(), 16, 16)
+        if not RESERVED_SHARED <= addresses.min() <= addresses.max() < cta.shared.data.size:
+            headline = "Out of bounds: a matrix descriptor reaches outside the CTA's shared memory."
+            advice = "Check its start and its two strides, which all count in units of 16 bytes."
+            raise wording.at("out-of-bounds", warp, op, headline, advice)
         plans[key] = addresses // 16
     chunks = plans[key]
     cta.shared.note_read(event, chunks.ravel(), 16)

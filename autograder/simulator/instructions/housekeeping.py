@@ -10,6 +10,7 @@ from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cluster, Cta, Warp, special_register
 
 REGISTER_FILE = 65536
+HALF_OF_SHARED = 114 * 1024
 HINTS = (
     *("prefetch", "prefetchu", "cp_async_bulk_prefetch", "cp_async_bulk_tensor_prefetch"),
     *("fence_mbarrier_init", "tcgen05_fence", "fence_proxy_tensormap_acquire", "griddepcontrol"),
@@ -66,8 +67,24 @@ def set_register_budget(warp: Warp, op: Instruction, nreg: int) -> None:
     if nreg % 8 or not 24 <= nreg <= 256:
         headline = f"setmaxnreg takes a multiple of 8 from 24 to 256, not {nreg}."
         raise wording.at("invalid-instruction", warp, op, headline)
+    _check_direction(warp, op, nreg)
     warp.registers = nreg, op
     warp.record(op, "setmaxnreg", registers=nreg).detail["registers"] = nreg
+
+
+def _most_at_launch(cta: Cta) -> int:
+    return min(REGISTER_FILE // (32 * len(cta.warps)) // 8 * 8, 256)
+
+
+def _check_direction(warp: Warp, op: Instruction, nreg: int) -> None:
+    held = warp.registers[0] if warp.registers else _most_at_launch(warp.cta)
+    # ptxas starts a kernel with all that it can, unless another CTA might share the SM.
+    known = warp.registers or held < 256 and warp.machine.program.shared_bytes > HALF_OF_SHARED
+    raising = op.modifiers["action"] == "inc"
+    if known and nreg < held if raising else nreg > held:
+        verb, other = ("raise", "lower") if raising else ("lower", "raise")
+        headline = f"setmaxnreg cannot {verb} this warp's {held} registers to {nreg}: {other} them."
+        raise wording.at("invalid-instruction", warp, op, headline)
 
 
 def _check_register_budgets(cta: Cta) -> None:
@@ -77,7 +94,7 @@ def _check_register_budgets(cta: Cta) -> None:
         if len(group) < 4 or any(not w.registers or w.registers[0] != budget for w in group):
             headline = "setmaxnreg needs all four warps of a warpgroup to ask for the same count."
             raise wording.at("divergent-collective", warp, op, headline)
-    at_launch = min(REGISTER_FILE // (32 * len(cta.warps)) // 8 * 8, 256)
+    at_launch = _most_at_launch(cta)
     total = sum(w.registers[0] if w.registers else at_launch for w in cta.warps)
     if chosen and total > at_launch * len(cta.warps):
         warp, _, op = max(chosen, key=lambda choice: choice[1])
@@ -102,3 +119,12 @@ def check_exit(cluster: Cluster) -> None:
             headline = f"Race: CTA {cta.number} can exit while its shared memory is still in use."
             advice = "End the kernel with a cluster barrier, or have that CTA wait for this access."
             raise wording.at("race", event.warp, event.instruction, headline, advice)
+    for cta in cluster.ctas if cluster.machine.checks else ():
+        for barrier in cta.mbarriers.values():
+            event = barrier.last_copy
+            if event and not any(event.precedes(warp.clock) for warp in cta.warps):
+                headline = (
+                    "Race: the CTA can exit before this copy has landed in its shared memory."
+                )
+                advice = f"Nobody waits for it on {barrier.name}. Is it one copy too many?"
+                raise wording.at("race", event.warp, event.instruction, headline, advice)

@@ -37,6 +37,7 @@ class MBarrier:
         self.waits: dict[int, Event] = {}  # those that saw the last phase complete
         self.expectation: Event | None = None
         self.copies: list[tuple[Event, int]] = []
+        self.last_copy: Event | None = None
 
     @property
     def name(self) -> str:
@@ -75,7 +76,7 @@ class MBarrier:
             if self.issued > self.expected > 0:
                 raise self.wrong_bytes()
             headline = (
-                f"{self.name} needs {self.pending} more arrivals in this phase, and gets {count}."
+                f"{self.name} gets {count} arrivals in a phase that needs only {self.pending} more."
             )
             early = [
                 (e.warp.label, e.instruction.location, "arrived") for e in self.arrivals.values()
@@ -100,6 +101,7 @@ class MBarrier:
         event = warp.event(op, engine, self.actor, self.phase + 1)
         self.issued += size
         self.copies.append((event, size))
+        self.last_copy = event
         plain = self.earlier_arrivals.get(warp.actor)
         if plain and not self.carried_bytes and warp.clock.get(self.actor, 0) < self.phase:
             self.expectation = plain
@@ -260,12 +262,16 @@ def _advice(barrier: MBarrier, warp: Warp) -> str:
         return f"{barrier.name} is short of bytes: a copy that should signal it is never issued."
     if barrier.pending < barrier.count:
         return f"{barrier.name} is still short of arrivals: compare its count with who arrives."
-    if not any(b.phase for b in warp.cta.mbarriers.values()):
+    if not any(b.phase for cta in warp.cta.cluster.ctas for b in cta.mbarriers.values()):
         return (
             "No phase of any barrier has completed. Slots start empty, so a producer's first wait "
             "must pass: check the phase that it starts in, and that each wait has its arrival."
         )
-    return ""
+    return (
+        ""
+        if barrier.phase
+        else f"Nothing ever arrives on {barrier.name}: should this warp wait on it?"
+    )
 
 
 @instruction("mbarrier_wait")
