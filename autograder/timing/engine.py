@@ -22,6 +22,8 @@ LOAD_WINDOW = 2000  # cycles over which HBM's load is averaged
 HIGHEST_LOAD = 0.8  # beyond it, the queue in front of HBM as a whole takes over
 SHARING_WINDOW = 800  # cycles within which SMs that ask for one line share its delivery
 SHARED_RATE = 128  # bytes per cycle
+# How late each line is from HBM: Gumbel quantiles, so that the latest of n averages log2(n)
+_LATENESS = -(np.log(-np.log((np.arange(256) + 0.5) / 256)) + np.euler_gamma) / np.log(2)
 _BIT_COUNTS = 0x4332322132212110  # of the numbers 0 to 15, a nibble each
 
 
@@ -36,6 +38,11 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
     per_cluster, sm_groups = per_cta * ctas, len(free) // ctas
     cluster_barrier = barriers.shape[1] - 1
     first_named = cluster_barrier - u.NAMED_BARRIERS
+
+    # A card's schedulers favour old warps, so an SM's CTAs end one by one and a last, partial wave
+    # spreads out. Here they end together, and the first SM to finish would take too many.
+    last_wave = script.clusters % len(seated) * (len(seated) > sm_groups)
+    quotas = np.full(sm_groups, -(-last_wave // sm_groups))
 
     def push(time: float, warp: int) -> None:
         at = totals.queued
@@ -94,7 +101,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
         size: float,
         l2_size: float,
         far: float,
-        awaited: float,
+        lateness: float,
         writes: bool,
         delay: float,
     ) -> float:
@@ -118,8 +125,7 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
             # Requests fall unevenly on banks, so they queue well before HBM as a whole is full.
             load = min(totals.hbm_load, HIGHEST_LOAD)
             memory = max(memory, time + card.hbm_queueing * load / (1 - load))
-            spread = card.hbm_spread * np.log2(max(awaited / s.LINE_BYTES, 1.0))
-            end = max(end, memory + card.hbm_latency + spread)
+            end = max(end, memory + card.hbm_latency + card.hbm_spread * lateness)
         return end
 
     def settle(cta: int, number: int, time: float) -> None:
@@ -139,7 +145,9 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
 
     def launch(seat: int, time: float) -> None:
         seated[seat] = totals.launched
-        if totals.launched < script.clusters:
+        in_last_wave = totals.launched >= script.clusters - last_wave
+        if totals.launched < script.clusters and (not in_last_wave or quotas[seat % sm_groups]):
+            quotas[seat % sm_groups] -= in_last_wave
             totals.launched += 1
             begin = serve(0, u.DISPATCH, 0, time, card.cta_dispatch_cycles * ctas)
             for cta in range(seat * ctas, seat * ctas + ctas):
@@ -221,32 +229,30 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
             elif Event.GLOBAL_LOAD <= kind <= Event.COPY_ASYNC:
                 writes, size, far, count = kind == Event.GLOBAL_STORE, 0.0, 0.0, patterns[b, 0]
                 accepted, l2_size = serve(sm, u.SHARED_PORT, 0, t, patterns[b, 33]), 0.0
-                result = accepted + card.l1_latency
+                result, lateness = accepted + card.l1_latency, _LATENESS[0]
                 for item in patterns[b, 1 : count + 1]:
                     line, sectors = a + (item >> 4), item & 15
                     if c and not writes:
-                        way = (line * 0x9E3779B1 >> 16) % u.L1_LINES
+                        way = (line * 0x9E3779B1 >> 16) % l1.shape[1]
                         held = l1[sm, way] & 15 if l1[sm, way] >> 4 == line else 0
                         l1[sm, way], sectors = line << 4 | held | sectors, sectors & ~held
                         result = max(result, l1_ready[sm, way] * (held > 0))
                     if sectors:
                         far += touch(line, sectors, 1, writes)
+                        lateness = max(lateness, _LATENESS[line * 0x9E3779B1 >> 24 & 255])
                         moved = _BIT_COUNTS >> 4 * sectors & 15
                         partial = card.l2_partial_line_bytes + card.l2_partial_sector_bytes * moved
                         size += 32.0 * moved
                         l2_size += partial if c and writes else 32.0 * moved
                 if size:
-                    warp.awaited = warp.awaited * (t < warp.awaited_until) + far * (not writes)
-                    arrival = transfer(sm, t, size, l2_size, far, warp.awaited, writes, 0.0)
+                    arrival = transfer(sm, t, size, l2_size, far, lateness, writes, 0.0)
                     arrival = max(arrival, accepted + card.l2_latency)
-                    if not writes:
-                        warp.awaited_until = max(warp.awaited_until, arrival)
                     for item in patterns[b, 1 : count + 1]:
                         entry = lines[min(max(a + (item >> 4), 0), script.lines)]
                         if not writes:
                             entry.ready = max(entry.ready, arrival * (far > 0))
                             result = max(result, arrival, entry.ready)
-                            way = ((a + (item >> 4)) * 0x9E3779B1 >> 16) % u.L1_LINES
+                            way = ((a + (item >> 4)) * 0x9E3779B1 >> 16) % l1.shape[1]
                             l1_ready[sm, way] = result
                     if writes:
                         accepted = max(accepted, arrival - card.l2_latency)
@@ -290,7 +296,10 @@ def run(script: Script, state: State, card: Figures, slowdown: float) -> None:
                     entry.asked = entry.asked if together else t + SHARING_WINDOW
                     share = card.l2_shared_cost if together else 1.0
                     l2_size += box[s.PIECE_BYTES] * box[s.WEIGHT] * share
-                done = transfer(sm, t, box[s.BYTES], l2_size, far, far, writes, card.tma_l2_latency)
+                lateness = np.log2(max(far / s.LINE_BYTES, 1.0))
+                done = transfer(
+                    sm, t, box[s.BYTES], l2_size, far, lateness, writes, card.tma_l2_latency
+                )
                 done += card.tma_issue_cycles + card.tma_latency
                 if writes:
                     read = max(free[sm, u.SM_OUT, 0] + card.tma_latency, done - card.l2_latency)

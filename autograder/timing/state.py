@@ -7,7 +7,7 @@ import numpy as np
 from autograder.timing.script import QUEUES, Script
 
 NAMED_BARRIERS = 16
-L1_LINES = 4096  # twice the real number, since these are direct-mapped and those are not
+L1_LINES = 2048
 GROUPS = 8  # commit groups that a wait can leave pending
 MAX_SPANS = 400_000
 
@@ -28,8 +28,6 @@ WARP = np.dtype(
         ("next_waiter", np.int64),
         ("cluster_phase", np.int64),
         ("since", np.float64),
-        ("awaited", np.float64),  # bytes from HBM
-        ("awaited_until", np.float64),
     ]
 )
 BARRIER = np.dtype(

@@ -9,7 +9,7 @@ from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
 from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.instruction_kernels import CASES
-from tests.evidence.timed_kernels import FITTED, HELD_OUT, SEEN
+from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
 
 ARCH = "sm_90a"
 

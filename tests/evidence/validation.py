@@ -16,7 +16,7 @@ from autograder.compiler.serialise import load
 from autograder.exercises import find
 from autograder.grading.producing import produce, unpack
 from autograder.lessons import lesson_of, load_answers
-from tests.evidence.timed_kernels import FITTED, HELD_OUT, SEEN
+from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
 from tests.simulator import production
 
 RECORDED = Path(__file__).with_name("recorded")
