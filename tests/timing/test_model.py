@@ -63,9 +63,9 @@ def test_spellings_of_one_instruction_take_the_same_time():
 def test_ctas_are_scheduled_in_launch_order():
     def with_long_cta(which):
         trips = lambda cta: T.Select(cta == which, 3500, 200)  # noqa: E731
-        return modelled(looping(lambda x, a: T.exp2(x), trips, ctas=4224)).seconds
+        return modelled(looping(lambda x, a: T.exp2(x), trips, ctas=4736)).seconds
 
-    assert with_long_cta(4223) > 1.15 * with_long_cta(0)
+    assert with_long_cta(4735) > 1.15 * with_long_cta(0)
 
 
 def test_a_chase_follows_the_real_pointers_and_leaves_them_unchanged():
