@@ -1,25 +1,24 @@
-"""The Hopper references beside the libraries, from a result file of `tirx-course confirm`."""
+"""The references beside the libraries, from a result file of `tirx-course confirm`."""
 
 from statistics import geometric_mean
 from typing import Any
 
 from autograder.bench import markdown_table
 
-TITLE = "Hopper references beside cuBLAS and cuDNN"
+TITLE = "References measured beside the libraries"
 
 
 def table(result: dict[str, Any]) -> str:
     jobs = result["jobs"]
     right = {name: job for name, job in jobs.items() if "error" not in job}
-    compared = {name: job for name, job in right.items() if name.startswith("hopper.")}
     rows = [
         [
             name,
             f"{job['seconds'] * 1e6:,.1f} ± {job['spread']:.1%}",
-            f"{_flops(job['shape']) / job['seconds'] / 1e12:.0f}",
+            f"{_flops(job['shape']) / job['seconds'] / 1e12:.0f}" if "hopper" in name else "",
             ", ".join(f"{_speed(job, rival):.3f} x {rival}" for rival in job["rivals"]),
         ]
-        for name, job in compared.items()
+        for name, job in right.items()
         if job["rivals"]
     ]
     failed = "".join(f" `{name}` failed." for name in jobs if name not in right)
@@ -30,7 +29,7 @@ def table(result: dict[str, Any]) -> str:
             "same rounds ([method](cards.md)). A causal kernel counts half the FLOP. "
             f"{len(right)} of {len(jobs)} kernels gave the right results.{failed}",
             markdown_table(("Kernel", "Median, µs", "TFLOP/s", "Speed"), rows),
-            _gemm_means(compared),
+            _gemm_means(right),
         ]
     )
 
@@ -42,7 +41,7 @@ def _gemm_means(jobs: dict[str, Any]) -> str:
             speeds.setdefault(job["shape"]["dtype"], []).append(_speed(job, "torch.mm"))
     return " ".join(
         f"The geometric mean of `hopper.cluster` in {dtype} is "
-        f"{geometric_mean(each):.3f} x torch.mm."
+        f"{geometric_mean(each):.4f} x torch.mm."
         for dtype, each in speeds.items()
     )
 

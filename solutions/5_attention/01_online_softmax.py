@@ -258,9 +258,9 @@ check("attention.exp2", powers_of_two)
 # notebook puts one block on the tensor core.
 
 # %% [markdown] question="attention.online" points=2
-# A colleague raises the threshold from 8 to 20, since "any reference will do", and sees no change
-# on random inputs. The weights are rounded to fp16 before they multiply V. Describe an input on
-# which the kernel now fails, and say what comes out. Would bf16 weights fail on it too?
+# **Question.** A colleague raises the threshold from 8 to 20, since "any reference will do", and
+# sees no change on random inputs. The weights are rounded to fp16 before they multiply V. Describe
+# an input on which the kernel now fails, and say what comes out. Would bf16 weights fail on it too?
 #
 # ### BEGIN RUBRIC
 # - 1 point: a later block whose peak is between 16 and 20 above the reference. The reference stays,

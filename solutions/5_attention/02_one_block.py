@@ -263,9 +263,10 @@ tmem_map("attention.values")
 # and 9 fill that gap. First the kernel has to handle more than one block.
 
 # %% [markdown] question="attention.one_block" points=2
-# Suppose that the weights went to shared memory, as a GEMM's left operand does. How many bytes of
-# shared-memory traffic would that add for each block, and how many cycles is that at 128 bytes a
-# cycle? Compare it with the traffic of the MMAs as they are, and with their 1,024 cycles.
+# **Question.** Suppose that the weights went to shared memory, as a GEMM's left operand does. How
+# many bytes of shared-memory traffic would that add for each block, and how many cycles is that at
+# 128 bytes a cycle? Compare it with the traffic of the MMAs as they are, and with their 1,024
+# cycles.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the weights are 32 KiB, written once and read once: 64 KiB, or 512 cycles.

@@ -189,9 +189,9 @@ tmem_map("attention.key_loop")
 # job to its own warps.
 
 # %% [markdown] question="attention.loop" points=2
-# Two faults: (a) the kernel corrects `row.total` but not `w.output`; (b) it masks after taking the
-# maximum, not before. For each, give an input on which the result is still right, and one on which
-# it is badly wrong.
+# **Question.** Two faults: (a) the kernel corrects `row.total` but not `w.output`; (b) it masks
+# after taking the maximum, not before. For each, give an input on which the result is still right,
+# and one on which it is badly wrong.
 #
 # ### BEGIN RUBRIC
 # - 1 point: (a) is right with one block, or when every row's maximum is in its first block. When a

@@ -253,9 +253,9 @@ race("attention.roles", {"step 7: one warpgroup": "attention.key_loop"})
 # during the MMAs. They need something independent to take turns on, which is the next notebook.
 
 # %% [markdown] question="attention.warp_roles" points=2
-# Correction rewrites the output during block j, yet it never waits on a barrier that says "the MMA
-# of block j - 1 has finished adding to the output". Trace the chain that makes this safe. What
-# would break it?
+# **Question.** Correction rewrites the output during block j, yet it never waits on a barrier that
+# says "the MMA of block j - 1 has finished adding to the output". Trace the chain that makes this
+# safe. What would break it?
 #
 # ### BEGIN RUBRIC
 # - 1 point: the multiplier issues the scores of block j after the values of block j - 1, and a

@@ -330,8 +330,8 @@ race(
 # in which order.
 
 # %% [markdown] question="attention.two_tiles" points=2
-# If two tiles hide most of the softmax, why not three? Give two resources that rule it out, with
-# the numbers.
+# **Question.** If two tiles hide most of the softmax, why not three? Give two resources that rule
+# it out, with the numbers.
 #
 # ### BEGIN RUBRIC
 # One point each for any two of:

@@ -391,9 +391,9 @@ race("attention.persistent", {"a CTA for each task, in order": grouped_attention
 # paged cache, and a backward pass.
 
 # %% [markdown] question="attention.schedule" points=2
-# `locate` runs through all head groups before it moves to a shorter stretch. What does that do to
-# the traffic between L2 and HBM with 256 KV heads of 8,192 tokens, given an L2 of 126 MB? Propose a
-# better order for that case.
+# **Question.** `locate` runs through all head groups before it moves to a shorter stretch. What
+# does that do to the traffic between L2 and HBM with 256 KV heads of 8,192 tokens, given an L2 of
+# 126 MB? Propose a better order for that case.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the 148 tasks in flight all have different KV heads, of 4 MiB each. Nothing is shared

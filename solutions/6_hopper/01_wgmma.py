@@ -294,9 +294,10 @@ check("hopper.pipeline", pipelined)
 # swizzles carry over almost unchanged.
 
 # %% [markdown] question="hopper.wgmma_waits" points=2
-# In `pipelined`, a colleague refills a stage as soon as the loading thread's own `wgmma_wait` says
-# that its block is finished. Describe an order of events that gives a wrong result. Then say which
-# stage may be refilled once every warp has passed a `wgmma_wait(0)`, and what that wait costs.
+# **Question.** In `pipelined`, a colleague refills a stage as soon as the loading thread's own
+# `wgmma_wait` says that its block is finished. Describe an order of events that gives a wrong
+# result. Then say which stage may be refilled once every warp has passed a `wgmma_wait(0)`, and
+# what that wait costs.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the wait covers only the loading warp's own groups. Another warp, such as one of the

@@ -325,7 +325,7 @@ check("hopper.cluster", clustered)
 # its clock, for this kernel and cuBLAS alike.
 #
 # Measured on an H200 at 4096³, the pipeline has 0.90 of cuBLAS's speed, the specialised kernel 0.99
-# and this one 1.02. The last step is owed to persistence and the hidden stores: at this size L2
+# and this one 1.03. The last step is owed to persistence and the hidden stores: at this size L2
 # keeps up, and the kernel is no slower without multicast. `docs/benchmarks.md` has other shapes,
 # and `tirx-course confirm hopper` repeats them on your own card.
 #
@@ -338,8 +338,8 @@ check("hopper.cluster", clustered)
 # as well as the L2 traffic.
 
 # %% [markdown] question="hopper.pairs" points=2
-# Suppose that each consumer released stages only to its own CTA, with `consumed` expecting 8
-# arrivals. What goes wrong, and why might a test still pass? Separately, why must
+# **Question.** Suppose that each consumer released stages only to its own CTA, with `consumed`
+# expecting 8 arrivals. What goes wrong, and why might a test still pass? Separately, why must
 # `paired_producer` wait at its end, when `lone_producer` need not?
 #
 # ### BEGIN RUBRIC

@@ -382,9 +382,9 @@ check("hopper.ping_pong", ping_pong)
 # instructions replaces the named barriers.
 
 # %% [markdown] question="hopper.overlap" points=2
-# In `attend_in_turns`, why must `pack_weights` and `rescale` come after `wgmma_wait(0)`, when
-# `softmax` may come before it? Count the registers that the three arrays take in that loop, and say
-# what stops a consumer from taking blocks of 256 keys.
+# **Question.** In `attend_in_turns`, why must `pack_weights` and `rescale` come after
+# `wgmma_wait(0)`, when `softmax` may come before it? Count the registers that the three arrays take
+# in that loop, and say what stops a consumer from taking blocks of 256 keys.
 #
 # ### BEGIN RUBRIC
 # - 1 point: the running product reads `weights` and writes `output`, and those two functions write

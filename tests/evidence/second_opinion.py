@@ -3,7 +3,7 @@
     python -m tests.evidence.second_opinion [WORD ...]
 
 It needs `tirx-harness` and Rust. Words choose among the kernels; verdicts are added to
-docs/results/second_opinion.json as they come.
+docs/results/second_opinion.json as they come. It fails on a disagreement that has no explanation.
 """
 
 import json
@@ -20,6 +20,7 @@ from tvm import tirx
 
 from autograder import simulate
 from autograder.bench import DOCS
+from autograder.bench.second_opinion import EXPLAINED, agrees
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
@@ -68,7 +69,7 @@ def respelt(kernel):
     )
 
 
-def compare(make, checked):
+def compare(make):
     kernel, arguments, outputs = make()
     names = [str(parameter.name) for parameter in kernel.params]
 
@@ -84,14 +85,15 @@ def compare(make, checked):
             wanted = tuple(names[position] for position in outputs)
             run = numsim.Engine().run(numsim.transpile(kernel), inputs=inputs(), outputs=wanted)
             row["difference"] = max(_difference(ours[name], run.outputs[name]) for name in wanted)
-        for tool in (synccheck, racecheck) if checked else ():
+        for tool in (synccheck, racecheck):
             report = tool(kernel, inputs())
-            row[tool.__name__] = str(report.verdict)
+            row["theirs"] = report.findings[0].kind if report.findings else str(report.verdict)
             if report.findings:
-                row["theirs"] = str(report.findings[0])[:300]
+                print(str(report.findings[0])[:1500], file=sys.stderr)
                 break
     except Exception as error:
-        row["refused"] = f"{type(error).__name__}: {error}"[:300]
+        print(error, file=sys.stderr)
+        row["theirs"] = "refused"
     return row
 
 
@@ -104,20 +106,24 @@ def _difference(ours, theirs):
 def subjects():
     for exercise in all_exercises():
         if isinstance(exercise, KernelExercise) and exercise.id.startswith(
-            ("gemm", "clinic", "attention")
+            ("engines", "gemm", "clinic", "attention")
         ):
-            yield f"reference {exercise.id}", partial(reference, exercise), False
+            yield f"reference {exercise.id}", partial(reference, exercise)
     for case in STYLES + FAULTS:
         if case.base != "hopper" and case.kind not in NOT_COMPARED:
-            yield f"{'fault' if case.kind else 'style'} {case.id}", partial(edited, case), True
+            yield f"{'fault' if case.kind else 'style'} {case.id}", partial(edited, case)
 
 
 if __name__ == "__main__":
     speed_up_parser()
-    for name, make, checked in subjects():
+    unexplained = []
+    for name, make in subjects():
         if any(word in name for word in sys.argv[1:] or [""]):
-            row = compare(make, checked)
+            row = compare(make)
+            unexplained += [] if agrees(row) or name in EXPLAINED else [name]
             print(name, row, flush=True)
             rows = json.loads(RESULT.read_bytes())["rows"] if RESULT.exists() else {}
             rows = dict(sorted((rows | {name: row}).items()))
             RESULT.write_text(json.dumps({"version": 1, "rows": rows}, indent=1) + "\n")
+    if unexplained:
+        sys.exit(f"No explanation for: {', '.join(unexplained)}")
