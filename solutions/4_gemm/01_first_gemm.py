@@ -163,6 +163,7 @@ def sum_blocks(cta, A, B, m, n):
             )
             cta.consumed.arrive(0)
         cta.consumed.wait(0, k % 2)
+        T.ptx["fence.proxy.async"]()
     ### END SOLUTION
 
 
@@ -188,7 +189,9 @@ check("gemm.k_loop", gemm_k_loop)
 # The first MMA overwrites and the rest add, which saves clearing the accumulator. The wait has two
 # jobs. Inside the loop, it stops the next copy from overwriting operands that the tensor core is
 # still reading. After the last block, it says that the sums are complete. Block `k` completes the
-# barrier's phase `k`, so its parity is `k % 2`.
+# barrier's phase `k`, so its parity is `k % 2`. The fence after the wait orders the tensor core's
+# reads before the threads' next stores. The check does not ask for it, but the TIRx makers' own
+# race checker does.
 
 # %% tags=["explore"]
 rung_timeline("gemm.k_loop")

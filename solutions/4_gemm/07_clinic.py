@@ -322,6 +322,7 @@ def threads_body(cta, A, B, D):
             start_mma(cta, k, 0)
             cta.consumed.arrive(0)
         cta.consumed.wait(0, k & 1)
+        T.ptx["fence.proxy.async"]()
     write_sums(cta, D, 0, 0)
 
 

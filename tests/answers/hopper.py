@@ -6,6 +6,7 @@ DEFERRED_SENDS = """            if turn > 0 and k < PARTS:
                 for part in T.unroll(PARTS):
                     if k == part:
                         send_part(cta, turn - 1, part)
+            stagger(cta, turn, k)
         finish_tile(cta, release_to_pair)
     send_tile(cta, cta.turns - 1)
 """
