@@ -54,7 +54,7 @@ run = simulate(small, *arguments, arch=arch)
 run
 
 # %% tags=["explore"]
-arguments[-1]
+arguments[-1][:8]
 
 # %% tags=["explore"]
 access_map(run)

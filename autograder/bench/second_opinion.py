@@ -12,6 +12,8 @@ EXPLAINED = {
     "fault threads: all lanes store one word": "Lanes of one instruction store different values "
     "to one word. A card keeps an unspecified one, and Racecheck accepts that.",
     "fault threads: a misaligned vector": "They did not report the alignment, which PTX requires.",
+    "fault blackwell: a load that nobody waits for": "They let a TMA load finish after its CTA has "
+    "exited, when the shared memory may be another CTA's.",
     "fault cluster: a CTA can exit while its peer reads it": "They keep a CTA's shared memory "
     "after it exits. CUDA requires the owner to be still running.",
 }

@@ -24,7 +24,8 @@ from autograder.bench.second_opinion import EXPLAINED, agrees
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
-from tests.evidence.validation import reference_kernel
+from tests.evidence import tensor_memory_forms
+from tests.evidence.validation import RECORDED, reference_kernel
 from tests.simulator.cases import FAULTS, STYLES
 
 RESULT = DOCS / "results" / "second_opinion.json"
@@ -49,6 +50,16 @@ def reference(exercise):
 def edited(case):
     kernel, _, arguments, _ = case.load()
     return kernel, arguments, [len(arguments) - 1]
+
+
+def form(name):
+    """NumSim's output is also kept as test data, for machines without Rust."""
+    kernel, (x, y) = tensor_memory_forms.FORMS[name](), tensor_memory_forms.arguments(name)
+    run = numsim.Engine().run(numsim.transpile(kernel), inputs={"X": x, "Y": y}, outputs=("Y",))
+    path = RECORDED / "numsim.npz"
+    kept = dict(np.load(path)) if path.exists() else {}
+    np.savez_compressed(path, **kept | {name: np.asarray(run.outputs["Y"])})
+    return kernel, tensor_memory_forms.arguments(name), [1]
 
 
 def respelt(kernel):
@@ -109,6 +120,8 @@ def subjects():
             ("engines", "gemm", "clinic", "attention")
         ):
             yield f"reference {exercise.id}", partial(reference, exercise)
+    for name in tensor_memory_forms.FORMS:
+        yield f"style tcgen05 {name}", partial(form, name)
     for case in STYLES + FAULTS:
         if case.base != "hopper" and case.kind not in NOT_COMPARED:
             yield f"{'fault' if case.kind else 'style'} {case.id}", partial(edited, case)
