@@ -14,6 +14,8 @@ class Figures(NamedTuple):
     sms: float
     boost_clock: float  # hertz
     tensor_clock: float  # with the tensor cores always busy, under the power limit
+    sustained_loss: float  # the share of that clock which a long kernel loses as well
+    sustained_seconds: float  # the length of kernel that loses half of it
     launch_cycles: float
     cta_start_cycles: float  # from one CTA's end to the first instruction of the next on that SM
     cta_dispatch_cycles: float  # between any two CTAs' starts

@@ -108,6 +108,8 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
     tensor_share = state.busy[units.TENSOR] / (4 * sms * cycles)
     # The card lowers its clock to stay within its power limit while the tensor cores work.
     clock = figures.boost_clock + (figures.tensor_clock - figures.boost_clock) * tensor_share
+    sustained = 1 / (1 + (figures.sustained_seconds * clock / cycles) ** 4)
+    clock *= 1 - figures.sustained_loss * sustained * tensor_share
     launch = figures.launch_cycles / figures.boost_clock
     estimate = Estimate(card.name, float(launch + cycles / clock), launch=launch_of(program))
     estimate.usage = [usage for usage, _ in survey.usage.values()]

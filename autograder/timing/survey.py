@@ -25,7 +25,7 @@ from autograder.timing.slicing import Slice
 from autograder.timing.work import Work
 
 JOINED_WAVEFRONTS = 32
-MAX_STEPS = 60_000_000
+MAX_STEPS = 80_000_000
 MAX_VECTOR_BYTES = 600_000_000
 TRACED_STEPS, TRACED_ENGINE_STEPS = 600, 5000  # for each warp of the first cluster
 _ENGINES = ("tma.", "tcgen05.", "wgmma", "clc.")
