@@ -63,6 +63,8 @@ def _init(options: Namespace) -> None:
 
 
 def _lab(options: Namespace) -> None:
+    # jsonschema's optional IRI grammar takes 2 s to import, and no Jupyter schema uses it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     from jupyterlab.labapp import LabApp
 
     is_handout = not (course_folder() or masters_folder())  # its notebooks come through nbgrader
