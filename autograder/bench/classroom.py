@@ -8,8 +8,9 @@ TITLE = "Grading a class"
 _METHOD = """
 `./run python -m tests.classroom.benchmark` grades generated classes with `class grade`, in the
 sandbox, and keeps a row only if every score is the expected one. Processor time and memory (PSS,
-sampled each second) cover all of its processes. A load above the number of cores means that other
-work shared the machine and lengthened the wall time.
+sampled each second) cover all of its processes. The peak depends on whether two kernel checks
+coincide, which is likelier in a large class. No process grows with the class: the coordinator holds
+103 MiB throughout the run of 300.
 
 A `mixed` class hands in two Python exercises in the ways listed in `tests/classroom/generated.py`:
 right, wrong, hanging, cheating and damaged. One student in fifteen adds the two first kernels, half
