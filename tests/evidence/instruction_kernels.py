@@ -107,6 +107,10 @@ arithmetic("shuffles-and-votes", "uint32", "uint32", [
     lambda d, a, b, c: T.ptx["mov.b32"](d, T.cuda.any_sync(T.uint32(ALL), a < T.uint32(9))),
     lambda d, a, b, c: T.ptx["mov.b32"](d, T.cuda.elect_sync()),
 ])  # fmt: skip
+arithmetic("match-and-movmatrix", "uint32", "uint32", [
+    lambda d, a, b, c: T.ptx["match.any.sync.b32"](d, a % T.uint32(5), T.uint32(ALL)),
+    lambda d, a, b, c: T.ptx["movmatrix.sync.aligned.m8n8.trans.b16"](d, b),
+])  # fmt: skip
 
 
 def divergence():
@@ -296,6 +300,41 @@ def distributed():
     return kernel
 
 
+def store_async():
+    """Each CTA sends its neighbour a vector and a word for each thread."""
+    store = "st_async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+
+    @T.prim_func
+    def kernel(In: T.Buffer((2, 160), "uint32"), Out: T.Buffer((2, 160), "uint32")):
+        T.device_entry()
+        rank = T.cta_id_in_cluster([2])
+        cta = T.cta_id([2])
+        t = T.thread_id([32])
+        pool = T.SMEMPool()
+        landed = TMABar(pool, 1)
+        inbox = pool.alloc((160,), "uint32", align=16)
+        pool.commit()
+        landed.init(1)
+        T.ptx["fence.proxy.async.shared::cta"]()
+        T.cuda.cluster_sync()
+        if t == 0:
+            landed.arrive(0, 640)
+        there = T.alloc_local((3,), "uint32")
+        shared = T.meta_var(T.cuda.cvta_generic_to_shared)
+        other = T.meta_var(T.uint32(1 - rank))
+        T.ptx.mapa.shared__cluster.u32(there[0], shared(landed.ptr_to([0])), other)
+        T.ptx.mapa.shared__cluster.u32(there[1], shared(inbox.ptr_to([(31 - t) * 4])), other)
+        T.ptx.mapa.shared__cluster.u32(there[2], shared(inbox.ptr_to([128 + t * 7 % 32])), other)
+        T.ptx[store + ".v4.b32"](there[1], *[In[cta, i * 32 + t] for i in range(4)], there[0])
+        T.ptx[store + ".b32"](there[2], In[cta, 128 + t], there[0])
+        landed.wait(0, 0)
+        for i in range(5):
+            Out[cta, i * 32 + t] = inbox[i * 32 + t]
+        T.cuda.cluster_sync()
+
+    return kernel
+
+
 def matrices(count, load, store):
     @T.prim_func
     def kernel(In: T.Buffer((128,), "uint32"), Out: T.Buffer((256,), "uint32")):
@@ -426,6 +465,7 @@ case("atomics", atomics, random(256, "int32"))
 case("barriers", barriers, random(256, "int32"))
 case("cp-async", copy_async, random(256, "uint32"))
 case("distributed-shared", distributed, random((4, 64), "uint32"))
+case("st-async", store_async, random((2, 160), "uint32"))
 case("tile-primitives", tile_primitives, random((32, 32), "float16"))
 for how in [
     ((200,), (64,), (160,), 0),
