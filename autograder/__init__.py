@@ -4,15 +4,19 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from autograder.core.released_names import MovedModules
+
+sys.meta_path.append(MovedModules())  # type: ignore[arg-type]
+
 # Resolved on first use, so that a machine with only the runtime can import `autograder.gpu`.
 _HOMES = {
     "check": "autograder.study",
     "last_report": "autograder.grading",
     "simulate": "autograder.simulator",
     "estimate": "autograder.timing",
-    "measure": "autograder.measuring",
-    "TensorMap": "autograder.tensor_map",
-    "todo": "autograder.blanks",
+    "measure": "autograder.grading.measuring",
+    "TensorMap": "autograder.core.tensor_map",
+    "todo": "autograder.core.blanks",
     "hint": "autograder.study",
     "solution": "autograder.study",
     "progress": "autograder.study",

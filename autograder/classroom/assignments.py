@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from autograder.classroom.leaks import given_away
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 from autograder.lessons import Lesson
 
 WEEK_MINUTES = 240

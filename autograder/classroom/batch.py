@@ -21,7 +21,7 @@ from autograder.classroom.records import Place, Recorder, Summary
 from autograder.classroom.settings import Classroom
 from autograder.classroom.tasks import Task, Verdict, grader_digest
 from autograder.classroom.workers import Workers, grade
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 from autograder.lessons import lessons
 
 ATTEMPTS = 3

@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
-from autograder.classroom.files import write_atomically
 from autograder.classroom.generate import notebook_text, source_notebook, student_notebook
 from autograder.classroom.leaks import leaks, quoted_answers
+from autograder.core.files import write_atomically
 from autograder.lessons import Lesson, LessonError, lessons, pages
 from autograder.lessons.notebooks import read_notebook
 

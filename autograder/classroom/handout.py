@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wheel.wheelfile import WheelFile
 
-from autograder.classroom.files import PACKAGE, write_atomically
 from autograder.classroom.settings import Classroom
+from autograder.core.files import PACKAGE, write_atomically
 
 _LEFT_OUT = {"_shipped", "__pycache__", ".ipynb_checkpoints"}
 _WHEEL = "Wheel-Version: 1.0\nGenerator: tirx-course\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

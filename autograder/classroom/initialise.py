@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from autograder.classroom.assignments import chosen, weekly
-from autograder.classroom.files import write_atomically
 from autograder.classroom.generate import notebook_text, source_notebook
 from autograder.classroom.handout import write_handout
 from autograder.classroom.leaks import leaks, leaks_in_package
@@ -23,7 +22,8 @@ from autograder.classroom.settings import (
     course_directory,
     log,
 )
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.files import write_atomically
 from autograder.lessons import Lesson, lessons, masters_folder
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)

@@ -17,7 +17,7 @@ from pathlib import Path
 from autograder.classroom.sandbox import SandboxError, confinement, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.tasks import Task, Verdict, grader_digest
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.lessons import Cell
 
 # Inherited by each child that loads, lowers, assembles or simulates a student's kernel.

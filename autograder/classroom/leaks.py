@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
-from autograder.classroom.files import PACKAGE
+from autograder.core.files import PACKAGE
 from autograder.lessons import Lesson
 from autograder.lessons.masters import solution_regions, starter_of
 

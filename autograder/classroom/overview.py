@@ -10,7 +10,7 @@ from markupsafe import Markup
 from autograder.classroom.export import Row
 from autograder.classroom.records import Place, Summary, summary_path
 from autograder.classroom.settings import Classroom
-from autograder.findings import KINDS
+from autograder.core.findings import KINDS
 from autograder.views.theme import meter, table, tag, themed
 
 # Each band holds what is at least its bound, and in no band above it.

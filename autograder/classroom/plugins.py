@@ -15,11 +15,11 @@ from nbgrader.plugins import ExportPlugin
 
 from autograder.classroom import export
 from autograder.classroom.batch import Selection, grade_class
-from autograder.classroom.files import write_atomically
 from autograder.classroom.release import release
 from autograder.classroom.settings import Classroom
 from autograder.classroom.workers import local_workers
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.files import write_atomically
 
 
 class _Diverter(NotebookExporter):

@@ -13,11 +13,11 @@ from nbgrader.api import Gradebook
 from nbgrader.preprocessors import AssignLatePenalties
 
 from autograder.classroom.autograded import autograded_notebook
-from autograder.classroom.files import write_atomically
 from autograder.classroom.generate import notebook_text
 from autograder.classroom.handins import HandIn, Template
 from autograder.classroom.settings import Classroom
 from autograder.classroom.tasks import Verdict
+from autograder.core.files import write_atomically
 
 VERSION = 1
 # The exchange needs these to return feedback. A student's other files stay in submitted/.

@@ -13,7 +13,7 @@ from nbgrader.api import Comment, Grade, Gradebook, SubmittedNotebook
 
 from autograder.classroom.generate import notebook_text, student_notebook
 from autograder.classroom.settings import Classroom, log
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 
 def release(classroom: Classroom, assignment: str) -> None:

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 MAX_BYTES = 5 * 2**20
 _TITLE_ROWS = 20

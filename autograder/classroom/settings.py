@@ -18,9 +18,9 @@ from nbgrader.apps.baseapp import NbGrader
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from autograder.classroom.files import write_atomically
 from autograder.classroom.sandbox import CHOICES
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.files import write_atomically
 
 SETTINGS_FILE = "tirx_class.json"
 VERSION = 1

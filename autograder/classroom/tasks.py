@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from autograder.classroom.files import PACKAGE
+from autograder.core.files import PACKAGE
 
 _DECIDING = ("compiler", "exercises", "grading", "kit", "lessons", "simulator", "timing")
 

@@ -19,7 +19,7 @@ import psutil
 from autograder.classroom.sandbox import SandboxError, choose
 from autograder.classroom.settings import Settings
 from autograder.classroom.tasks import Task, Verdict
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 TASK_SECONDS = 2 * 3600  # every step has a limit of its own; this one catches a stuck judge
 CONNECT_SECONDS = 60

@@ -9,8 +9,8 @@ from typing import Any
 
 from autograder.compiler import nvrtc
 from autograder.compiler.planning import read_plan
-from autograder.findings import KernelError, fault
-from autograder.launch_plan import LaunchPlan
+from autograder.core.findings import KernelError, fault
+from autograder.core.launch_plan import LaunchPlan
 
 
 @dataclass(frozen=True)

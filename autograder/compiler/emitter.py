@@ -23,7 +23,7 @@ from autograder.compiler.program import (
     Write,
     walk,
 )
-from autograder.findings import KernelError, Location, fault
+from autograder.core.findings import KernelError, Location, fault
 
 MAX_STATEMENTS = 400_000
 _ALIGNED = 1 << 40

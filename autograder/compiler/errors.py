@@ -13,10 +13,10 @@ from typing import Any
 
 from tvm.tirx.operator.tile_primitive import dispatcher
 
-from autograder.blanks import NotStarted
 from autograder.compiler import advice
 from autograder.compiler.serialise import _source
-from autograder.findings import Finding, KernelError, Location
+from autograder.core.blanks import NotStarted
+from autograder.core.findings import Finding, KernelError, Location
 
 Sources = Mapping[str, tuple[str, list[str]]]  # file -> its name for people, and its lines
 _LIBRARIES = (

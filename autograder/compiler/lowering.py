@@ -26,7 +26,7 @@ from autograder.compiler.quick_parser import speed_up_parser
 from autograder.compiler.reader import LINE_MARKER, Reader, dtype_of
 from autograder.compiler.serialise import Kernel
 from autograder.compiler.statements import Flattener
-from autograder.findings import KernelError, Location, fault
+from autograder.core.findings import KernelError, Location, fault
 
 _BARRIER_USE = re.compile(r"(\w+)\.(?:init|wait|arrive)\((?!\w+\.ptr_to)|(\w+) = [\w.]*Pipeline\(")
 

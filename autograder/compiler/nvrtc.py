@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from autograder.findings import fault
+from autograder.core.findings import fault
 
 # TVM's own options, so that a kernel assembles here as it does under `tvm.compile`.
 _OPTIONS = (

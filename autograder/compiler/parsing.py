@@ -10,8 +10,8 @@ from typing import Any
 
 from autograder.compiler import advice
 from autograder.compiler.errors import is_library, located, place_at
-from autograder.findings import Finding, KernelError
-from autograder.isolation import isolated
+from autograder.core.findings import Finding, KernelError
+from autograder.core.isolation import isolated
 
 
 def explain_crash(build: Callable[[], object], crash: Finding, seconds: float) -> Finding:

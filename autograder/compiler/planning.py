@@ -2,8 +2,15 @@
 
 from typing import Any
 
-from autograder.findings import KernelError, fault
-from autograder.launch_plan import OPERATIONS, Encoding, Formula, LaunchPlan, Operand, Parameter
+from autograder.core.findings import KernelError, fault
+from autograder.core.launch_plan import (
+    OPERATIONS,
+    Encoding,
+    Formula,
+    LaunchPlan,
+    Operand,
+    Parameter,
+)
 
 _AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
 _FORCED_DTYPES = {11: "tfloat32"}

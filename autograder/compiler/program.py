@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from autograder.findings import Location
+from autograder.core.findings import Location
 
 # One address space: shared memory below 2**32, with the CTA's rank in the cluster from bit 24 as
 # on the card, and each argument at its own multiple of 2**40.

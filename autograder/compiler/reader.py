@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograder.compiler.serialise import Kernel
-from autograder.findings import Location, fault
+from autograder.core.findings import Location, fault
 
 Node = tuple[Any, ...]
 LINE_MARKER = "tirx_course.line"

@@ -9,7 +9,7 @@ from typing import Any
 
 import tvm
 
-from autograder.findings import Location, fault
+from autograder.core.findings import Location, fault
 
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 32_000_000

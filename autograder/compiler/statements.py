@@ -15,7 +15,7 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.compiler.reader import Node, Variable, split_lanes
-from autograder.findings import fault
+from autograder.core.findings import fault
 
 MAX_LOCAL_ELEMENTS = 8192
 # nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.

@@ -7,9 +7,9 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy the names bfloat16 and float8_*)
 import numpy as np
 
-from autograder.findings import KernelError, fault
-from autograder.launch_plan import LaunchPlan, Parameter, evaluate
-from autograder.tensor_map import TensorMap
+from autograder.core.findings import KernelError, fault
+from autograder.core.launch_plan import LaunchPlan, Parameter, evaluate
+from autograder.core.tensor_map import TensorMap
 
 
 def as_numpy(argument: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autograder.launch_plan import LaunchPlan
+from autograder.core.launch_plan import LaunchPlan
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cuda
 
-from autograder.findings import fault
+from autograder.core.findings import fault
 from autograder.gpu.card import Card, NoCard
 
 OLDEST_CUDA = 13000  # cubins from NVRTC 13 need a driver of that major version

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from cuda.bindings import driver as cuda
 
-from autograder.findings import fault
+from autograder.core.findings import fault
+from autograder.core.launch_plan import Encoding, Operand, evaluate
+from autograder.core.tensor_map import TensorMap
 from autograder.gpu.arguments import bind, distinct_arrays
 from autograder.gpu.bundle import Bundle
 from autograder.gpu.driver import Function, allocate, call
-from autograder.launch_plan import Encoding, Operand, evaluate
-from autograder.tensor_map import TensorMap
 
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_128_BYTES = 2  # as TVM's own tensor maps have

@@ -18,12 +18,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from autograder.findings import KernelError, fault
+from autograder.core.findings import KernelError, fault
+from autograder.core.tensor_map import TensorMap
 from autograder.gpu.arguments import as_numpy, bind, distinct_arrays
 from autograder.gpu.bundle import BadFile, Bundle
 from autograder.gpu.card import Card, NoCard
 from autograder.gpu.results import CACHE_POLICIES, Measurement, Timing
-from autograder.tensor_map import TensorMap
 
 Result = TypeVar("Result")
 SECONDS = 30.0

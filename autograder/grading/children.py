@@ -9,8 +9,8 @@ import psutil
 import torch
 from threadpoolctl import ThreadpoolController
 
-from autograder.findings import fault
-from autograder.isolation import Child, Result
+from autograder.core.findings import fault
+from autograder.core.isolation import Child, Result
 
 # Far above what any honest answer needs, so that a busy machine gives the same grade.
 BUILD_SECONDS = 120

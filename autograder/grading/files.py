@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.grading import children
 from autograder.grading.checking import check
 from autograder.grading.report import Report

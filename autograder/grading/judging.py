@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from autograder.compiler.assembly import can_assemble
+from autograder.core.findings import KINDS, Finding, KernelError, fault
 from autograder.exercises.spec import Exercise, KernelExercise, ValueExercise
-from autograder.findings import KINDS, Finding, KernelError, fault
 from autograder.gpu import Card, local_card, require_card
 from autograder.grading import children
 from autograder.grading.cases import Case, Secret, drawing, plan

@@ -4,8 +4,8 @@ from random import Random
 
 from autograder.compiler.assembly import assemble
 from autograder.compiler.serialise import load
+from autograder.core.findings import KernelError, fault
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import KernelError, fault
 from autograder.gpu import Bundle, time_bundles
 from autograder.grading import children
 from autograder.grading.cases import Case

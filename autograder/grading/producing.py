@@ -19,8 +19,8 @@ from autograder.compiler import serialise
 from autograder.compiler.errors import explain
 from autograder.compiler.parsing import explain_crash
 from autograder.compiler.quick_parser import speed_up_parser
+from autograder.core.findings import Finding, KernelError, Location, fault
 from autograder.exercises.spec import Exercise, KernelExercise, Shape, ValueExercise
-from autograder.findings import Finding, KernelError, Location, fault
 from autograder.grading import children
 from autograder.grading.cases import machine_size
 

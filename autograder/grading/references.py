@@ -17,9 +17,9 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from autograder.compiler.assembly import can_assemble
+from autograder.core.findings import KernelError
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import KernelError
 from autograder.gpu import Bundle
 from autograder.grading import children, timelines
 from autograder.grading.cases import Case, plan

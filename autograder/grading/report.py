@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from autograder.findings import Finding
+from autograder.core.findings import Finding
 from autograder.grading import timelines
 from autograder.grading.patterns import TileMap
 from autograder.grading.producing import finding_from

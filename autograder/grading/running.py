@@ -9,8 +9,8 @@ from autograder.compiler.assembly import generate
 from autograder.compiler.lowering import lower
 from autograder.compiler.program import Program
 from autograder.compiler.serialise import load
+from autograder.core.findings import Finding, KernelError
 from autograder.exercises.spec import KernelExercise, ValueExercise
-from autograder.findings import Finding, KernelError
 from autograder.grading.cases import Case, machine_size
 from autograder.grading.patterns import TileMap
 from autograder.grading.tensors import Arguments

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from autograder.findings import Finding, Location
+from autograder.core.findings import Finding, Location
 from autograder.timing.results import Estimate
 
 # Spellings of one kernel, versions of NVRTC and runs on a card all differ by a few percent.

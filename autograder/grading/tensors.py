@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from autograder.core.findings import Finding
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import Finding
 from autograder.grading.cases import Case
 from autograder.grading.patterns import Output, TileMap, pattern, tile_map
 

@@ -13,8 +13,8 @@ from autograder.compiler.assembly import assemble
 from autograder.compiler.lowering import lower
 from autograder.compiler.program import Program
 from autograder.compiler.serialise import load
+from autograder.core.findings import Finding
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import Finding
 from autograder.grading import children
 from autograder.grading.cases import Case, machine_size
 from autograder.grading.tensors import Arguments, input_changed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from autograder.findings import Location
+from autograder.core.findings import Location
 from autograder.timing.results import Span
 
 MOST_SPANS = 800

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from autograder.blanks import NotStarted
+from autograder.core.blanks import NotStarted
 from autograder.lessons.cells import Cell, LessonError
 from autograder.lessons.masters import Lesson, checked_names, parse, starter_of
 from autograder.lessons.notebooks import read_notebook

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.simulator.results import Run
 
 LOWERING_SECONDS = 120
@@ -38,6 +38,6 @@ def program_of(kernel: Any, arch: str) -> Any:
     if isinstance(kernel, Program):
         return kernel
     from autograder.compiler.lowering import lower
-    from autograder.isolation import isolated
+    from autograder.core.isolation import isolated
 
     return isolated(lambda: lower(kernel, arch), "Lowering the kernel", LOWERING_SECONDS)

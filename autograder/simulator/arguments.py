@@ -10,9 +10,9 @@ import numpy as np
 
 from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import EncodedMap, Parameter, Program
-from autograder.findings import fault
+from autograder.core.findings import fault
+from autograder.core.tensor_map import TensorMap
 from autograder.simulator.results import Launch
-from autograder.tensor_map import TensorMap
 
 MAX_THREADS = 1024
 MAX_CLUSTER = 8

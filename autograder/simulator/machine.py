@@ -16,7 +16,7 @@ from autograder.compiler.program import (
     Program,
     walk,
 )
-from autograder.findings import Finding, KernelError
+from autograder.core.findings import Finding, KernelError
 from autograder.simulator import wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
 from autograder.simulator.lanes import Lanes

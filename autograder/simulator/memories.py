@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograder.findings import fault
+from autograder.core.findings import fault
 from autograder.simulator import wording
 from autograder.simulator.arguments import Buffer
 from autograder.simulator.order import Conflict, Event, Shadow

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograder.findings import Finding, Location
+from autograder.core.findings import Finding, Location
 
 
 @dataclass(frozen=True)

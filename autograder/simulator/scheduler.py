@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from autograder.compiler.program import Program
-from autograder.findings import KernelError, fault
+from autograder.core.findings import KernelError, fault
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import Arguments, launch_of
 from autograder.simulator.instructions import barriers, handler_for, housekeeping, tensor_memory

@@ -19,7 +19,7 @@ from autograder.compiler.program import (
     Write,
     walk,
 )
-from autograder.findings import KernelError, Location, fault
+from autograder.core.findings import KernelError, Location, fault
 
 Handler = Callable[..., Any]
 INSTRUCTION_STEPS = 30  # roughly its cost beside a pure operation's, which is one step

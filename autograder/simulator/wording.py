@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autograder.compiler.program import Instruction
-from autograder.findings import KernelError, Location, fault
+from autograder.core.findings import KernelError, Location, fault
 from autograder.simulator.order import Conflict, Event
 
 if TYPE_CHECKING:

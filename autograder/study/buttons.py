@@ -6,11 +6,11 @@ Help appears in a widget, whose content Jupyter does not save, so no answer ente
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.grading.standing import standing
 from autograder.lessons import LessonError
-from autograder.study.personal import enclosing_copy
+from autograder.lessons.personal import enclosing_copy
 from autograder.study.reveal import has_solutions, hint, revealed, shell
-from autograder.study.standing import standing
 from autograder.views.theme import Picture, notice
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from autograder.grading.standing import Entry, Standing, standing
 from autograder.lessons import course_folder
-from autograder.study.personal import (
+from autograder.lessons.personal import (
     NOT_A_COPY,
     PersonalCopy,
     enclosing_copy,
@@ -18,7 +19,6 @@ from autograder.study.personal import (
     read_document,
     write_document,
 )
-from autograder.study.standing import Entry, Standing, standing
 from autograder.views.theme import Picture, meter, table, tag, themed
 
 START_PAGE = "start.ipynb"

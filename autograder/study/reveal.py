@@ -9,11 +9,11 @@ from typing import Any
 
 from markupsafe import Markup
 
+from autograder.grading.standing import standing
 from autograder.lessons import LessonError, lesson_of, masters_folder
 from autograder.lessons.masters import solution_of, starter_of
 from autograder.lessons.notebooks import defines, read_notebook
-from autograder.study.personal import enclosing_copy
-from autograder.study.standing import standing
+from autograder.lessons.personal import enclosing_copy
 from autograder.views.theme import Picture, notice, tag, themed
 
 _STYLE = """

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from autograder.classroom.files import write_atomically
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.files import write_atomically
 from autograder.lessons import Cell, LessonError, course_folder, masters_folder
 from autograder.lessons.notebooks import read_notebook
-from autograder.study.merging import answers_in, carry, slot
-from autograder.study.overview import START_PAGE, refresh_start_page
-from autograder.study.personal import (
+from autograder.lessons.personal import (
     STATE,
     PersonalCopy,
     notebooks_in,
     read_document,
     write_document,
 )
+from autograder.study.merging import answers_in, carry, slot
+from autograder.study.overview import START_PAGE, refresh_start_page
 
 
 def can_hold_copy(folder: Path) -> bool:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 from autograder.lessons.notebooks import read_notebook
 from autograder.study.overview import module_title, outlines
 

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.timing.results import Estimate
 
 ASSEMBLY_SECONDS = 120
@@ -17,7 +17,7 @@ def estimate(kernel: Any, *args: Any, gpu: str = "B200", resources: Any = None) 
     assembled to find them. A faulty kernel gives findings, not an exception.
     """
     from autograder.compiler.program import Program
-    from autograder.isolation import Child
+    from autograder.core.isolation import Child
     from autograder.simulator import program_of
     from autograder.timing.card import load_card
     from autograder.timing.model import model

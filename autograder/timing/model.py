@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import RESERVED_SHARED, Instruction, Program, walk
-from autograder.findings import fault
+from autograder.core.findings import fault
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import bind, launch_of
 from autograder.simulator.instructions.housekeeping import REGISTER_FILE

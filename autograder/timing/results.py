@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from autograder.findings import Finding, Location
+from autograder.core.findings import Finding, Location
 from autograder.simulator.results import Launch, Step, Usage
 
 

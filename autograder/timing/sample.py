@@ -11,7 +11,7 @@ import numpy as np
 
 from autograder.compiler.arithmetic import BITS, FLOATS, numpy_type
 from autograder.compiler.program import Instruction, Program
-from autograder.findings import fault
+from autograder.core.findings import fault
 from autograder.simulator.arguments import Arguments
 from autograder.simulator.instructions import handler_for
 from autograder.simulator.machine import Machine

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction, Loop, Program
-from autograder.findings import Location
+from autograder.core.findings import Location
 from autograder.simulator import wording
 from autograder.simulator.arguments import Arguments
 from autograder.simulator.lanes import Lanes

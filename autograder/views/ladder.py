@@ -8,15 +8,15 @@ from markupsafe import Markup
 
 from autograder.compiler.assembly import can_assemble
 from autograder.compiler.errors import explain
+from autograder.core.findings import KernelError
 from autograder.exercises import find
 from autograder.exercises.gemm import EXERCISES as RUNGS
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import KernelError
 from autograder.grading import children, last_report
 from autograder.grading.references import NoReference, reference_for
 from autograder.grading.report import Reference
 from autograder.grading.speed import microseconds
-from autograder.study.standing import standing
+from autograder.grading.standing import standing
 from autograder.timing import estimate, warm_up
 from autograder.timing.results import Estimate
 from autograder.views import timeline

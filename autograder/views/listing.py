@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autograder.isolation import isolated
+from autograder.core.isolation import isolated
 from autograder.views.theme import Picture, tag, themed
 
 _STYLE = """

@@ -6,9 +6,9 @@ from random import Random
 from typing import Any
 
 from autograder.compiler.assembly import can_assemble
+from autograder.core.findings import KernelError
 from autograder.exercises import find
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import KernelError
 from autograder.gpu import Card, local_card
 from autograder.grading import Case, last_report, produce
 from autograder.grading.on_card import bundle_for, measure_verified

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
-from autograder.findings import Finding
+from autograder.core.findings import Finding
 from autograder.grading.report import Reference
 from autograder.grading.speed import microseconds
 from autograder.simulator.results import Run, Usage

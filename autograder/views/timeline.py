@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from autograder.findings import Location
+from autograder.core.findings import Location
 from autograder.grading import Report, last_report
 from autograder.grading.speed import microseconds
 from autograder.grading.timelines import Average, condensed

@@ -4,9 +4,9 @@ from functools import cache
 
 import pytest
 
-from autograder.bench.attention import WITHOUT, course_kernel, side_by_side
 from autograder.compiler.assembly import can_assemble
 from autograder.exercises.attention.kernels import EXERCISES
+from tools.bench.attention import WITHOUT, course_kernel, side_by_side
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_assemble(), reason="needs NVRTC")]
 solution = cache(course_kernel)

@@ -7,8 +7,8 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from autograder.exercises import find
-from autograder.study.personal import PersonalCopy
-from autograder.study.standing import standing
+from autograder.grading.standing import standing
+from autograder.lessons.personal import PersonalCopy
 from tests.browser.first_exercise import (
     ID,
     LAST_LINE,

@@ -18,7 +18,6 @@ from pathlib import Path
 import psutil
 
 from autograder import check
-from autograder.bench import DOCS
 from autograder.classroom.initialise import Choices, initialise
 from autograder.exercises import find
 from autograder.lessons import lesson_of, load_answers
@@ -34,6 +33,7 @@ from tests.classroom.classes import (
     solved,
 )
 from tests.classroom.generated import generate, grade_with_kills
+from tools.bench import DOCS
 
 RESULT = DOCS / "results" / "classroom.json"
 _SET_CHILD_SUBREAPER = 36

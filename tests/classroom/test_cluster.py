@@ -4,7 +4,8 @@ import pytest
 
 from autograder.classroom.settings import Settings
 from autograder.classroom.workers import Cluster, cluster_workers
-from autograder.cli import CommandError, main
+from autograder.commands.cli import main
+from autograder.core.errors import CommandError
 from tests.classroom.classes import scores
 from tests.classroom.generated import generate
 

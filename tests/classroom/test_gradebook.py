@@ -13,7 +13,8 @@ from autograder.classroom.batch import ATTEMPTS, Selection, grade_class
 from autograder.classroom.roster import read_roster
 from autograder.classroom.tasks import Verdict
 from autograder.classroom.workers import LostWorker, Workers
-from autograder.cli import CommandError, main
+from autograder.commands.cli import main
+from autograder.core.errors import CommandError
 from autograder.exercises import find
 from tests.classroom.classes import COUNTS, LITTLE, QUESTION, SECTORS, WEEK, Work, scores
 

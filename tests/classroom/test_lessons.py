@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from autograder.blanks import NotStarted
+from autograder.core.blanks import NotStarted
 from autograder.lessons import Lesson, LessonError, load_answers, notebooks
 from autograder.lessons.masters import solution_of, starter_of
 from tests.classroom.classes import LITTLE, SECTORS, Work, counts_master

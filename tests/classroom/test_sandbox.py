@@ -13,10 +13,10 @@ from autograder.classroom.sandbox import SandboxError, choose, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.settings import Settings
 from autograder.classroom.workers import local_workers
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.findings import KernelError
 from autograder.exercises import find
 from autograder.exercises.spec import ValueExercise
-from autograder.findings import KernelError
 from autograder.grading import plan
 from autograder.grading.producing import unpack
 from autograder.lessons import Cell, lesson_of, lessons

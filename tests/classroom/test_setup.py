@@ -13,7 +13,7 @@ from nbgrader.converters import Autograde, GenerateAssignment, NbGraderException
 
 from autograder.classroom.initialise import Choices, initialise
 from autograder.classroom.settings import course_directory
-from autograder.cli import main
+from autograder.commands.cli import main
 from tests.classroom.classes import (
     COUNTS,
     QUESTION,

@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 
 from autograder.classroom.generate import source_notebook, student_notebook
 from autograder.classroom.settings import Classroom
-from autograder.cli import main
+from autograder.commands.cli import main
 from autograder.exercises import find
 from autograder.lessons import lessons, pages
 from tests.classroom.classes import (

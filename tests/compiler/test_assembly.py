@@ -4,7 +4,7 @@ from tvm.script.tirx import tile as Tx
 
 from autograder.compiler import nvrtc
 from autograder.compiler.assembly import assemble, can_assemble
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 
 pytestmark = pytest.mark.skipif(not can_assemble(), reason="NVRTC has no build for this platform")
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from autograder.gpu.batch import run_folder
 from autograder.gpu.jobs import Job
+from autograder.grading.job_folder import run_folder
 
 METRICS = {
     "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": "global_load_sectors",

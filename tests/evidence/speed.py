@@ -8,11 +8,11 @@ from time import process_time
 import numpy as np
 
 from autograder import estimate, simulate
-from autograder.bench import DOCS
-from autograder.isolation import isolated
+from autograder.core.isolation import isolated
 from autograder.simulator import program_of
 from autograder.timing import warm_up
 from tests.evidence.validation import makers_attention, makers_gemm, reference_kernel
+from tools.bench import DOCS
 
 
 def gemm(m, n, k):

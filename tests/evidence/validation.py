@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from autograder import estimate
-from autograder.bench import DOCS, time_model
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.compiler.serialise import load
 from autograder.exercises import find
@@ -18,6 +17,7 @@ from autograder.grading.producing import produce, unpack
 from autograder.lessons import lesson_of, load_answers
 from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
 from tests.simulator import production
+from tools.bench import DOCS, time_model
 
 RECORDED = Path(__file__).with_name("recorded")
 

@@ -5,13 +5,13 @@ from functools import cache
 
 import pytest
 
-from autograder.bench.ladder import library_row
 from autograder.compiler.assembly import assemble, can_assemble
 from autograder.exercises import in_topic
 from autograder.grading import judge, produce
 from autograder.lessons import lesson_of, load_answers
 from autograder.timing import estimate
 from tests.answers.trials import STARTER, trial
+from tools.bench.ladder import library_row
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_assemble(), reason="needs NVRTC")]
 RUNGS = dict(enumerate(in_topic("gemm"), 1))

@@ -1,7 +1,7 @@
 """Bundles for the fake driver, which picks a kernel by its symbol."""
 
+from autograder.core.launch_plan import LaunchPlan, Operand, Parameter
 from autograder.gpu import Bundle
-from autograder.launch_plan import LaunchPlan, Operand, Parameter
 
 
 def fake_bundle(name, arch="sm_90a", **launch):

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from autograder import doctor
-from autograder.cli import main
+from autograder.commands import doctor
+from autograder.commands.cli import main
 from autograder.gpu import worker
 from autograder.gpu.arguments import as_numpy
-from autograder.gpu.cases import Case
 from autograder.gpu.jobs import Job
+from autograder.grading.job_case import Case
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_confirm_packs_what_the_card_can_run(fake_card, tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "status"), [("add", 0), ("idle", 1)])
 def test_confirm_checks_outputs(fake_card, monkeypatch, tmp_path, kernel, status):
-    from autograder import confirming
+    from autograder.commands import confirming
 
     def renamed(func, arch, bundle=confirming.bundle):
         made = bundle(func, arch)

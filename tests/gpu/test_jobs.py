@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from autograder.gpu import Bundle, bundle
-from autograder.gpu.batch import run_folder
 from autograder.gpu.bundle import BadFile
 from autograder.gpu.jobs import Job, Output, Random
+from autograder.grading.job_folder import run_folder
 from tests.gpu.bundles import fake_bundle
 
 

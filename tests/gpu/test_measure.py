@@ -7,7 +7,7 @@ from tvm.script import tirx as T
 from tvm.script.tirx import tile as Tx
 
 from autograder import TensorMap, measure
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.gpu import NoCard, local_card, worker
 from tests.gpu.bundles import fake_bundle
 

@@ -1,4 +1,4 @@
-from autograder.bench import card
+from tools.bench import card
 
 
 def test_the_table_gives_rates_ratios_and_failures():

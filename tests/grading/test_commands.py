@@ -4,10 +4,10 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder import bench
-from autograder.cli import main
+from autograder.commands.cli import main
 from autograder.grading import checking
 from tests.grading.toys import SQUARE
+from tools import bench
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
+from autograder.core.findings import KernelError, fault
 from autograder.exercises.spec import Technique
-from autograder.findings import KernelError, fault
 from autograder.gpu import Card, Measurement, NoCard
 from autograder.grading import Report, judge, judging, on_card, plan, produce, references
 from autograder.grading.report import Measured

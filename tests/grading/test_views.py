@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from autograder.findings import Finding, Location
+from autograder.core.findings import Finding, Location
 from autograder.grading import Report, timelines
 from autograder.grading.patterns import TileMap
 from autograder.grading.report import Measured, Part, Reference

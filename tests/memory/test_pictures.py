@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autograder.findings import Location
+from autograder.core.findings import Location
 from autograder.simulator import costs
 from autograder.simulator.results import Run, Step
 from autograder.timing.results import Estimate

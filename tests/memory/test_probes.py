@@ -9,9 +9,9 @@ from autograder.exercises import in_topic
 from autograder.exercises.spec import KernelExercise
 from autograder.gpu import Card
 from autograder.grading import check
+from autograder.grading.measuring import bundle
 from autograder.grading.report import Measured
 from autograder.lessons import lesson_of, load_answers
-from autograder.measuring import bundle
 from autograder.views import probes
 from autograder.views.probes import probe
 

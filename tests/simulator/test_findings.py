@@ -3,7 +3,7 @@ import pytest
 
 from autograder.compiler.lowering import lower
 from autograder.compiler.quick_parser import speed_up_parser
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.simulator import simulate
 from tests.simulator.cases import FAULTS, STYLES, Case
 

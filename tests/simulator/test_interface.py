@@ -6,7 +6,7 @@ from tvm.script import tirx as T
 from autograder import TensorMap, simulate
 from autograder.compiler import serialise
 from autograder.compiler.lowering import lower
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 
 
 @T.prim_func

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograder.study.personal import PersonalCopy
+from autograder.lessons.personal import PersonalCopy
 from autograder.study.updating import make_or_update
 from tests.study.small_course import MASTER, release
 

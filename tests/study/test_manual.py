@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from autograder.cli import CommandError
 from autograder.compiler.advice import RESPELT
 from autograder.compiler.assembly import assemble, can_assemble
+from autograder.core.errors import CommandError
 from autograder.study.website import build_site
 from tests.study.small_course import MASTER, release
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder.cli import CommandError, main
+from autograder.commands.cli import main
+from autograder.core.errors import CommandError
 from autograder.study import updating
 from autograder.study.merging import merge_text
 from autograder.study.updating import make_or_update

@@ -7,14 +7,14 @@ import nbformat
 import pytest
 from nbformat.sign import NotebookNotary
 
+from autograder.core.findings import Finding
 from autograder.exercises import UnknownExercise, find
-from autograder.findings import Finding
 from autograder.grading.report import Part, Report
+from autograder.grading.standing import standing
 from autograder.lessons import masters
 from autograder.study import hint, progress, reveal, solution
 from autograder.study.buttons import HelpBar
 from autograder.study.overview import refresh_start_page
-from autograder.study.standing import standing
 from autograder.timing.results import Estimate
 from tests.study.small_course import FIRST, edit
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from autograder.cli import main
-from autograder.study import commands, updating
+from autograder.commands import study as commands
+from autograder.commands.cli import main
+from autograder.study import updating
 from tests.study.small_course import FIRST, MASTER, release
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +28,7 @@ def test_binder_has_the_same_conda_packages():
 def test_choosing_a_command_imports_nothing_heavy():
     script = """
 import sys
-from autograder.cli import main
+from autograder.commands.cli import main
 main(["progress", "."])
 print(sorted({"torch", "tvm", "numpy", "numba", "nbgrader"} & set(sys.modules)))
 """

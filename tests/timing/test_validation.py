@@ -2,9 +2,9 @@ from statistics import mean
 
 import pytest
 
-from autograder.bench.time_model import errors, misordered
 from tests.evidence import validation
 from tests.evidence.timed_sets import HELD_OUT
+from tools.bench.time_model import errors, misordered
 
 pytestmark = pytest.mark.slow
 

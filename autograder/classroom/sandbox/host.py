@@ -13,7 +13,7 @@ from typing import Any, Self
 import psutil
 
 from autograder.classroom.sandbox.kinds import SandboxError, choose, launch, with_answers
-from autograder.findings import KernelError, Location, fault
+from autograder.core.findings import KernelError, Location, fault
 from autograder.lessons import Cell
 
 REPLY_BYTES = 64 * 2**20

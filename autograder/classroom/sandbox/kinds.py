@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from autograder.classroom.files import PACKAGE
+from autograder.core.files import PACKAGE
 from autograder.lessons import masters_folder
 
 _TITLES = {"bubblewrap": "bubblewrap with seccomp", "landlock": "Landlock with seccomp"}

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from autograder.core.findings import fault
 from autograder.exercises.layout.placement import NotALayout, Place, Placement, axes_of, in_words
 from autograder.exercises.spec import Shape
-from autograder.findings import fault
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from autograder.core.findings import fault
 from autograder.exercises.layout.banks import CHUNK_BYTES, hardware_swizzle, wavefronts
 from autograder.exercises.layout.mappings import Rule
 from autograder.exercises.layout.placement import Place, Placement, place
 from autograder.exercises.memory.evidence import conflicted, described, uncoalesced, used
 from autograder.exercises.memory.first_kernels import TRANSPOSE
 from autograder.exercises.spec import Shape, Technique, ValueExercise
-from autograder.findings import fault
 from autograder.timing.results import Estimate
 
 _ITEMSIZES = (1, 2, 4)

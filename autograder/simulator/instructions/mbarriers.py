@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.simulator import wording
 from autograder.simulator.instructions.addressing import shared_span
 from autograder.simulator.instructions.atomics import poll

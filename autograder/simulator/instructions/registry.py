@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from autograder.compiler.program import Instruction
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.simulator import wording
 from autograder.simulator.translate import Handler
 

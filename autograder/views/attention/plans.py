@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from autograder.blanks import NotStarted
+from autograder.core.blanks import NotStarted
 from autograder.exercises.attention.problem import TILE
 from autograder.views.attention.drawing import box, drawing, label, legend, picture
 from autograder.views.theme import Picture, notice

@@ -6,10 +6,10 @@ from typing import Any
 from autograder import timing
 from autograder.compiler.assembly import assemble, can_assemble
 from autograder.compiler.errors import explain
+from autograder.core.findings import KernelError
 from autograder.exercises import find
 from autograder.exercises.attention.problem import useful_flops
 from autograder.exercises.spec import KernelExercise
-from autograder.findings import KernelError
 from autograder.grading import children
 from autograder.grading.cases import plan
 from autograder.grading.references import NoReference, reference_for

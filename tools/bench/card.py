@@ -3,7 +3,7 @@
 from statistics import geometric_mean
 from typing import Any
 
-from autograder.bench import markdown_table
+from tools.bench import markdown_table
 
 TITLE = "References measured beside the libraries"
 

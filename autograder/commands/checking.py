@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 
 def add_commands(subparsers: Any) -> None:
@@ -93,8 +93,8 @@ def check_files(options: argparse.Namespace) -> int:
 
 
 def _reports(path: Path) -> Iterator[Any]:
+    from autograder.core.findings import KernelError
     from autograder.exercises import UnknownExercise
-    from autograder.findings import KernelError
     from autograder.grading.files import check_file
     from autograder.grading.references import NoReference
     from autograder.lessons import LessonError

@@ -5,7 +5,7 @@ from math import log10
 from statistics import mean
 from typing import Any
 
-from autograder.bench import markdown_table
+from tools.bench import markdown_table
 
 TITLE = "The time model against real times"
 Rows = list[dict[str, Any]]

@@ -3,9 +3,9 @@
 from typing import Any
 
 from autograder.compiler.assembly import assemble
+from autograder.core.isolation import isolated
 from autograder.gpu import Bundle, Measurement, require_card, time_bundles
 from autograder.gpu.worker import SECONDS
-from autograder.isolation import isolated
 
 
 def bundle(kernel: Any, arch: str) -> Bundle:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autograder.findings import KernelError
+from autograder.core.findings import KernelError
 from autograder.gpu.arguments import as_numpy, distinct_arrays
 from autograder.gpu.bundle import BadFile
 from autograder.gpu.jobs import Job, Output
@@ -71,7 +71,7 @@ def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     job, watch = Job.load(path), stopwatch()
     require_fit(job.bundle, watch.card)
     if job.exercise:
-        from autograder.gpu.cases import Case
+        from autograder.grading.job_case import Case
 
         case = Case(job.exercise, job.shape)
     arguments = [as_numpy(a) for a in (case.arguments.values() if job.exercise else job.values())]

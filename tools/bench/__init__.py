@@ -12,21 +12,13 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 DOCS = Path(__file__).parents[2] / "docs"
 _OPENING = """# Benchmarks
 
 `./run bench NAME --save` measures a section again and rewrites this page from `docs/results/`.
 """
-
-
-def add_commands(subparsers: Any) -> None:
-    parser = subparsers.add_parser("bench", help="measure the figures in docs/benchmarks.md")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_names())}")
-    parser.add_argument("--save", action="store_true", help="keep the results in docs/")
-    parser.add_argument("--tables", action="store_true", help="only rewrite docs/benchmarks.md")
-    parser.set_defaults(run=bench)
 
 
 def bench(options: argparse.Namespace) -> None:

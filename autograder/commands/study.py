@@ -10,10 +10,10 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 from autograder.lessons import course_folder, masters_folder
+from autograder.lessons.personal import STATE, PersonalCopy, enclosing_copy
 from autograder.study.overview import START_PAGE, progress
-from autograder.study.personal import STATE, PersonalCopy, enclosing_copy
 from autograder.study.updating import can_hold_copy, make_or_update
 from autograder.study.website import CHECKOUT, build_site
 

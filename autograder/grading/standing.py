@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autograder.classroom.files import write_atomically
-from autograder.study.personal import PersonalCopy, enclosing_copy, unused_name
+from autograder.core.files import write_atomically
+from autograder.lessons.personal import PersonalCopy, enclosing_copy, unused_name
 
 if TYPE_CHECKING:
     from autograder.grading import Report

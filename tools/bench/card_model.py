@@ -4,14 +4,14 @@ import json
 from statistics import mean
 from typing import Any
 
-from autograder.bench import DOCS, markdown_table
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from tools.bench import DOCS, markdown_table
 
 TITLE = "The references, measured and modelled"
 
 
 def run() -> dict[str, Any]:
-    from autograder.confirming import trials
+    from autograder.commands.confirming import trials
 
     measured = json.loads((DOCS / "results" / "card.json").read_bytes())
     card = measured["card"]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from autograder.compiler.serialise import load
+from autograder.core.findings import KernelError
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise, Shape
-from autograder.findings import KernelError
 from autograder.gpu.jobs import Job
+from autograder.grading.measuring import bundle
 from autograder.grading.producing import produce, unpack
 from autograder.lessons import lesson_of, load_answers
-from autograder.measuring import bundle
 
 Edits = Sequence[tuple[str, str]]
 

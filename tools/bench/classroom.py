@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autograder.bench import markdown_table
+from tools.bench import markdown_table
 
 TITLE = "Grading a class"
 _METHOD = """

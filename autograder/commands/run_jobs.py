@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from autograder.gpu.batch import SECONDS, run_folder
 from autograder.gpu.bundle import BadFile
 from autograder.gpu.card import NoCard
+from autograder.grading.job_folder import SECONDS, run_folder
 
 
 def main() -> int:

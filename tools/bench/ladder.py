@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from autograder.bench import markdown_table
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from tools.bench import markdown_table
 
 TITLE = "The GEMM ladder"
 
@@ -33,7 +33,7 @@ def reference_row(exercise_id: str) -> dict[str, Any]:
 
 
 def library_row() -> dict[str, Any]:
-    from autograder.isolation import isolated
+    from autograder.core.isolation import isolated
 
     def work() -> dict[str, Any]:
         os.environ.update(TIRX_PREPARE_CUDA_ARCH="sm_100a", TIRX_PREPARE_NUM_SMS="148")

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import Any
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 from autograder.lessons import masters_folder
 
 Options = argparse.Namespace
@@ -173,9 +173,9 @@ def _grade(options: Options) -> int:
 
 def _export(options: Options) -> int:
     from autograder.classroom import export
-    from autograder.classroom.files import write_atomically
     from autograder.classroom.overview import class_page
     from autograder.classroom.settings import Classroom
+    from autograder.core.files import write_atomically
 
     classroom = Classroom.open(options.directory)
     with classroom.gradebook() as gradebook:

@@ -6,23 +6,17 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from autograder.core.errors import CommandError
 from autograder.lessons import LessonError
 
 # Each has `add_commands(subparsers)`, and imports TVM and torch only when a command runs.
 _COMMAND_MODULES = (
-    "autograder.study.commands",
-    "autograder.grading.commands",
-    "autograder.classroom.commands",
-    "autograder.card_commands",
-    "autograder.bench",
+    "autograder.commands.study",
+    "autograder.commands.checking",
+    "autograder.commands.classroom",
+    "autograder.commands.cards",
+    "autograder.commands.bench",
 )
-
-
-class CommandError(Exception):
-    """A failure that the user can put right. It is shown without a stack trace."""
-
-    def _render_traceback_(self) -> list[str]:
-        return [str(self)]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
 
 _CARDS = {"H100": ("sm_90a", 132), "H200": ("sm_90a", 132), "B200": ("sm_100a", 148)}
 
@@ -33,14 +33,14 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _doctor(options: argparse.Namespace) -> int:
-    from autograder.doctor import report
+    from autograder.commands.doctor import report
 
     return 0 if report() else 1
 
 
 def _confirm(options: argparse.Namespace) -> int:
     from autograder.gpu import NoCard, require_card
-    from autograder.gpu.batch import run_folder
+    from autograder.grading.job_folder import run_folder
 
     if options.pack:
         name, folder = options.pack
@@ -65,9 +65,9 @@ def _confirm(options: argparse.Namespace) -> int:
 
 
 def _pack(folder: Path, arch: str, sms: int, only: list[str]) -> None:
+    from autograder.commands.confirming import pack_references, trials
     from autograder.compiler.assembly import can_assemble
-    from autograder.confirming import pack_references, trials
-    from autograder.findings import KernelError
+    from autograder.core.findings import KernelError
     from autograder.lessons import masters_folder
 
     if not masters_folder():

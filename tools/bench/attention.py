@@ -4,8 +4,8 @@ import os
 from functools import partial
 from typing import Any
 
-from autograder.bench import markdown_table
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from tools.bench import markdown_table
 
 TITLE = "Attention"
 HEADS = 32
@@ -55,7 +55,7 @@ def run() -> dict[str, Any]:
 
 
 def side_by_side(tokens: int, causal: bool) -> dict[str, Any]:
-    from autograder.isolation import isolated
+    from autograder.core.isolation import isolated
 
     sizes = {"heads": HEADS, "kv_heads": HEADS, "q_len": tokens, "kv_len": tokens}
     shape = sizes | {"dtype": "float16", "causal": causal}
@@ -81,8 +81,8 @@ def course_kernel(exercise_id: str, edits: Any = (), shape: Any = None) -> dict[
 def _library_kernel(shape: dict[str, Any]) -> dict[str, Any]:
     import torch
 
+    from autograder.core.tensor_map import TensorMap
     from autograder.exercises.attention.problem import TILE, arguments
-    from autograder.tensor_map import TensorMap
 
     os.environ.update(TIRX_PREPARE_CUDA_ARCH="sm_100a", TIRX_PREPARE_NUM_SMS="148")
     from tirx_kernels.ported.flashattention.flash_attention4 import get_kernel

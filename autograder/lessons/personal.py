@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from autograder.classroom.files import write_atomically
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from autograder.core.files import write_atomically
 from autograder.lessons.cells import grade_id
 from autograder.lessons.notebooks import notebook_json, read_notebook
 

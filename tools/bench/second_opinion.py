@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autograder.bench import markdown_table
+from tools.bench import markdown_table
 
 TITLE = "The simulator beside the makers' tools"
 ROUNDING = 2**-7  # of the largest output: one step of a bfloat16

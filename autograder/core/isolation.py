@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar
 
-from autograder.findings import KernelError, fault
+from autograder.core.findings import KernelError, fault
 
 Result = TypeVar("Result")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from autograder.bench import markdown_table
-from autograder.cli import CommandError
+from autograder.core.errors import CommandError
+from tools.bench import markdown_table
 
 TITLE = "Warm checks"
 # Exercise or topic -> seconds allowed for the first verdict, and for full marks.

@@ -1,0 +1,1 @@
+"""The command line. Its modules import TVM and torch when a command runs, not before."""

@@ -1,0 +1,1 @@
+"""What every other package builds on: findings, errors, child processes and files."""

@@ -1,0 +1,1 @@
+"""For maintainers, and not in the wheel: benchmarks, recorders and sweeps."""
