@@ -6,7 +6,12 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch-cpu
+  - pytorch-cpu=2.13.0
   - pip
   - pip:
+      # NVRTC sets the register counts. constraints.txt has the other versions.
+      - cuda-bindings==13.5.1; sys_platform == 'linux'
+      - nvidia-cuda-nvrtc==13.5.79; sys_platform == 'linux'
+      - nvidia-cuda-runtime==13.5.76; sys_platform == 'linux'
+      - -c constraints.txt
       - -e .[dev]

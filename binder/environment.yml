@@ -6,5 +6,9 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch-cpu
+  - pytorch-cpu=2.13.0
   - pip
+  - pip:
+      - cuda-bindings==13.5.1; sys_platform == 'linux'
+      - nvidia-cuda-nvrtc==13.5.79; sys_platform == 'linux'
+      - nvidia-cuda-runtime==13.5.76; sys_platform == 'linux'

@@ -19,9 +19,10 @@ from tqdm import tqdm
 from autograder.classroom.handins import HandIn, Template, hand_ins
 from autograder.classroom.records import Place, Recorder, Summary
 from autograder.classroom.settings import Classroom
-from autograder.classroom.tasks import Task, Verdict, grader_digest
+from autograder.classroom.tasks import Task, Verdict
 from autograder.classroom.workers import Workers, grade
 from autograder.core.errors import CommandError
+from autograder.core.staleness import package_digest
 from autograder.lessons import lessons
 
 ATTEMPTS = 3
@@ -194,7 +195,7 @@ class _Batch:
             sandbox=settings.sandbox,
             unseen=self.classroom.unseen(),
             seconds=settings.seconds,
-            grader=grader_digest(),
+            grader=package_digest(),
         )
         unconfined = settings.sandbox == "none"
         deciding = [task.secret, task.speed, master, task.seconds, task.grader, unconfined]

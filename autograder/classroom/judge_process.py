@@ -16,8 +16,9 @@ from pathlib import Path
 
 from autograder.classroom.sandbox import SandboxError, confinement, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
-from autograder.classroom.tasks import Task, Verdict, grader_digest
+from autograder.classroom.tasks import Task, Verdict
 from autograder.core.findings import KernelError
+from autograder.core.staleness import package_digest
 from autograder.lessons import Cell
 
 # Inherited by each child that loads, lowers, assembles or simulates a student's kernel.
@@ -51,7 +52,7 @@ class Judge:
         from autograder.grading import judge
         from autograder.views.report import render
 
-        if task.grader != grader_digest():
+        if task.grader != package_digest():
             raise RuntimeError("This worker has another version of the course than the class.")
         measured = task.speed == "measured"
         if measured and not local_card():
@@ -107,7 +108,7 @@ def main() -> None:
     with contextlib.suppress(ValueError):  # it is lower already
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, hard))
-    grader_digest()  # of the code as it is when it is imported
+    package_digest()  # of the code as it is when it is imported
     judge = Judge()
     os.register_at_fork(after_in_child=judge.blindfold)
     with (

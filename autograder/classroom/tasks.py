@@ -1,13 +1,7 @@
 """What passes between the coordinator and a worker: plain data, in both directions."""
 
-import hashlib
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
-
-from autograder.core.files import PACKAGE
-
-_DECIDING = ("compiler", "exercises", "grading", "kit", "lessons", "simulator", "timing")
 
 
 @dataclass(frozen=True)
@@ -34,14 +28,3 @@ class Verdict:
     html: str = ""
     speed: float | None = None
     findings: list[str] = field(default_factory=list)  # their kinds
-
-
-@cache
-def grader_digest() -> str:
-    """Of the code and data that decide a score."""
-    digest = hashlib.sha256()
-    for part in _DECIDING:
-        for path in sorted((PACKAGE / part).rglob("*")):
-            if path.suffix in (".py", ".json", ".toml") and ".ipynb_checkpoints" not in path.parts:
-                digest.update(path.read_bytes())
-    return digest.hexdigest()

@@ -3,17 +3,14 @@
 import os
 from pathlib import Path
 
+from boltons.fileutils import atomic_save
+
 PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> None:
+def write_atomically(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    """Without a `mode`, a file that is replaced keeps its permissions."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft = f".{path.name}.{os.getpid()}"
+    with atomic_save(str(path), part_file=draft, overwrite_part=True, file_perms=mode) as file:
+        file.write(content.encode() if isinstance(content, str) else content)

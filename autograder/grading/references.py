@@ -5,20 +5,20 @@ masters are at hand, one that is missing or stale is computed on demand and cach
 """
 
 import contextlib
-import hashlib
 import json
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
 from autograder.compiler.assembly import can_assemble
+from autograder.core.files import write_atomically
 from autograder.core.findings import KernelError
-from autograder.exercises import all_exercises
+from autograder.core.staleness import DECIDES_NO_TIME, digest_of, package_digest
+from autograder.exercises import TOPICS, all_exercises
 from autograder.exercises.spec import KernelExercise
 from autograder.gpu import Bundle
 from autograder.grading import children, timelines
@@ -33,8 +33,6 @@ from autograder.timing.results import Estimate
 
 FORMAT_VERSION = 2
 DATA = Path(__file__).with_name("reference_data")
-_PACKAGE = Path(__file__).parents[1]
-_MESSAGES_ONLY = {"advice.py", "errors.py", "parsing.py"}
 
 
 class NoReference(RuntimeError):
@@ -205,24 +203,12 @@ def _public(modelled: Estimate) -> Reference:
 
 
 def _digest(exercise: KernelExercise, lesson: Lesson) -> str:
-    """Of the master's code, the spec, the kit if it is used, and all that models a time."""
+    """Of the master's code, the timed case, and the package but for the other topics."""
     run = [c for c in lesson.cells if c.kind == "code" and c.role not in ("explore", "test")]
-    code = [cell.source for cell in run]
-    folders = ["compiler", "simulator", "timing", f"exercises/{exercise.id.partition('.')[0]}"]
-    folders += ["kit"] if any("autograder.kit" in source for source in code) else []
-    return _hash([*code, repr(_timed(exercise)), *map(_sources_digest, folders)])
-
-
-@cache
-def _sources_digest(name: str) -> str:
-    files = [*_PACKAGE.glob(f"{name}.py"), *(_PACKAGE / name).rglob("*")]
-    kept = [f for f in files if f.suffix in (".py", ".json", ".toml")]
-    ordered = sorted(f for f in kept if f.name not in _MESSAGES_ONLY and f.name[0] != ".")
-    return _hash(file.read_text(encoding="utf-8") for file in ordered)
-
-
-def _hash(texts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:20]
+    topics = [topic for topic in TOPICS if topic != exercise.id.partition(".")[0]]
+    others = (f"exercises/{topic}{ending}" for topic in topics for ending in (".py", "/*"))
+    package = package_digest((*DECIDES_NO_TIME, *others))
+    return digest_of([*(cell.source for cell in run), repr(_timed(exercise)), package])
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -235,8 +221,5 @@ def _read(path: Path) -> dict[str, Any] | None:
 
 
 def _write(path: Path, stored: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
     text = json.dumps({"version": FORMAT_VERSION} | stored, separators=(",", ":"))
-    draft.write_text(f"{text}\n", encoding="utf-8")
-    draft.replace(path)
+    write_atomically(path, f"{text}\n")

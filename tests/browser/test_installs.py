@@ -29,7 +29,7 @@ def run(*command, folder=None):
 def source(tmp_path):
     for folder in ("autograder", "binder", "course", "solutions"):
         shutil.copytree(ROOT / folder, tmp_path / "source" / folder)
-    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for file in ("pyproject.toml", "constraints.txt", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / file, tmp_path / "source")
     return tmp_path / "source"
 

@@ -32,7 +32,7 @@ class Checkout:
         self.root, self.bin, self.log = folder / "a checkout", folder / "bin", folder / "log"
         self.root.mkdir()
         self.bin.mkdir()
-        for name in ("run", "pyproject.toml"):
+        for name in ("run", "pyproject.toml", "constraints.txt"):
             shutil.copy(ROOT / name, self.root)
         for tool in TOOLS.split():
             (self.bin / tool).symlink_to(shutil.which(tool))
@@ -81,7 +81,7 @@ def test_set_up_happens_once_and_speaks_on_stderr(checkout, tool):
 def test_without_conda_it_makes_a_venv(checkout):
     checkout.provide("python3", PYTHON)
     assert checkout.run("python", "x.py")[:2] == (0, "[x.py]\n")
-    assert checkout.calls("-m venv") == checkout.calls("--editable .[dev]") == 1
+    assert checkout.calls("-m venv") == checkout.calls("-c constraints.txt --editable .[dev]") == 1
 
 
 def test_with_no_installer_it_says_what_to_get(checkout):
@@ -94,7 +94,12 @@ def test_a_killed_install_starts_again(checkout):
     assert checkout.run("lab", KILL="yes")[0] == -9
     status, _, err = checkout.run("lab")
     assert status == 0 and "did not finish" in err
-    assert sorted(os.listdir(checkout.root)) == [".venv", "pyproject.toml", "run"]
+    assert sorted(os.listdir(checkout.root)) == [
+        ".venv",
+        "constraints.txt",
+        "pyproject.toml",
+        "run",
+    ]
 
 
 def test_a_failed_install_is_not_taken_for_a_whole_one(checkout):

@@ -20,9 +20,10 @@ def test_binder_has_the_same_conda_packages():
     ours, binders = (
         yaml.safe_load((f / "environment.yml").read_text()) for f in (ROOT, ROOT / "binder")
     )
-    assert ours["dependencies"].pop() == {"pip": ["-e .[dev]"]}
+    from_pip = ours["dependencies"][-1]["pip"]
+    assert [from_pip.pop(), from_pip.pop()] == ["-e .[dev]", "-c constraints.txt"]
     assert binders == ours
-    assert "pip install --no-cache-dir --editable .\n" in (ROOT / "binder/postBuild").read_text()
+    assert " -c constraints.txt --editable .\n" in (ROOT / "binder/postBuild").read_text()
 
 
 def test_choosing_a_command_imports_nothing_heavy():
