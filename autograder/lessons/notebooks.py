@@ -54,6 +54,8 @@ def defines(source: str, name: str) -> bool:
 
 
 def notebook_json(path: Path) -> dict[str, Any]:
+    from bs4 import UnicodeDammit
+
     try:
         if path.stat().st_size > MAX_BYTES:
             raise LessonError(f"{path.name} is over {MAX_BYTES >> 20} MiB. Clear its outputs.")
@@ -61,10 +63,8 @@ def notebook_json(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise LessonError(f"{path} cannot be read: {error.strerror}.") from None
     try:
-        try:
-            document = json.loads(raw)  # finds UTF-16 and byte-order marks by itself
-        except UnicodeDecodeError:
-            document = json.loads(raw.decode("cp1252"))
+        text = UnicodeDammit(raw, [json.detect_encoding(raw), "cp1252"]).unicode_markup
+        document = json.loads(text or "")
     except (ValueError, RecursionError) as error:
         raise LessonError(f"{path.name} is not valid JSON; it may be cut short: {error}") from None
     if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
@@ -79,9 +79,11 @@ def _mapping(value: object) -> dict[str, Any]:
 
 
 def _source(node: dict[str, Any]) -> str:
+    from ftfy.fixes import fix_surrogates
+
     source = node.get("source") or ""
     text = "".join(map(str, source)) if isinstance(source, list) else str(source)
-    return text.replace("\r\n", "\n").encode(errors="replace").decode()
+    return fix_surrogates(text.replace("\r\n", "\n"))
 
 
 def _name(node: dict[str, Any]) -> str:

@@ -4,13 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from difflib import SequenceMatcher, get_close_matches
+from functools import partial
 from typing import Any
+
+from merge3 import Merge3
 
 from autograder.lessons import Cell
 
 Slot = tuple[str, str]  # a role that students fill in, and its exercise or question
 Answers = Mapping[Slot, tuple[str, str]]  # the starter that was handed out, and the answer to it
-_TODO = re.compile(r"\s*todo\(.*\)\s*")
+_TODO = re.compile(r"(?m)\btodo\(.*\)$")
 
 
 def slot(cell: Cell) -> Slot | None:
@@ -75,27 +78,19 @@ def carry(
 
 def merge_text(old: str, mine: str, new: str) -> str | None:
     """Both sets of changes to `old`, or None where they touch the same lines."""
-    lines = old.split("\n")
-    my_changes = _changes(lines, mine.split("\n"))
+    if mine == old:
+        return new
     # A blank that was only reworded does not disturb the answer that fills it.
-    their_changes = [
-        (start, end, text)
-        for start, end, text in _changes(lines, new.split("\n"))
-        if not (end - start == len(text) == 1 and all(map(_TODO.fullmatch, [lines[start], *text])))
-        and (start, end, text) not in my_changes
-    ]
-    for start, end, _ in my_changes:
-        for first, last, _ in their_changes:
-            if first == start or (first < end and start < last):
-                return None
-    for start, end, text in sorted(my_changes + their_changes, reverse=True):
-        lines[start:end] = text
-    return "\n".join(lines)
-
-
-def _changes(old: list[str], new: list[str]) -> list[tuple[int, int, list[str]]]:
-    steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return [(start, end, new[i:j]) for kind, start, end, i, j in steps if kind != "equal"]
+    blanks = iter(_TODO.findall(old))
+    if len(_TODO.findall(old)) == len(_TODO.findall(new)):
+        new = _TODO.sub(lambda _: next(blanks), new)
+    # Line ends are items of their own, so that changes to neighbouring lines do not clash.
+    base, ours, theirs = (re.split("(\n)", f"\n{text}\n") for text in (old, mine, new))
+    exact: Any = partial(SequenceMatcher, autojunk=False)
+    groups = list(Merge3(base, ours, theirs, sequence_matcher=exact).merge_groups())
+    if any(group[0] == "conflict" for group in groups):
+        return None
+    return "".join(item for group in groups for item in group[1])[1:-1]
 
 
 def _new_starter(source: str) -> str:

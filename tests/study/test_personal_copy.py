@@ -102,7 +102,7 @@ def test_both_copies_of_a_duplicated_answer_survive(copy):
     assert "second try" in sources(copy.folder / FIRST)[3]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_a_notebook_stripped_and_saved_elsewhere_is_carried(copy, encoding):
     path = copy.folder / FIRST
     edit(path, ANSWER)
