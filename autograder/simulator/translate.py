@@ -41,13 +41,17 @@ class Translation:
     """`run(warp)` gives the generator. It yields whatever its blocking handlers yield.
 
     `handler_for(instruction)` is called as `handler(warp, instruction, **operands)`. Operands that
-    `body` no longer computes are left out.
+    `body` no longer computes are left out. An instruction that `pauses_before` picks is itself
+    yielded before it runs.
     """
 
     def __init__(
-        self, body: list[Statement], handler_for: Callable[[Instruction], Handler]
+        self,
+        body: list[Statement],
+        handler_for: Callable[[Instruction], Handler],
+        pauses_before: Callable[[Instruction], bool] | None = None,
     ) -> None:
-        self._handler_for = handler_for
+        self._handler_for, self._pauses_before = handler_for, pauses_before
         self._names: dict[str, Any] = dict(arithmetic.NAMESPACE)
         self._lines = ["def run(w):"]
         self._locations: list[Location | None] = [None]
@@ -114,6 +118,8 @@ class Translation:
         self._location = instruction.location
         handler = self._handler_for(instruction)
         arguments = ["w", self._name(instruction)]
+        if self._pauses_before and self._pauses_before(instruction):
+            self._line(depth, f"yield {arguments[1]}")
         wanted = inspect.signature(handler).parameters
         for name, operand in instruction.operands.items():
             values = operand if isinstance(operand, list) else [operand]
