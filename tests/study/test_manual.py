@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import autograder
 from autograder.compiler.advice import RESPELT
 from autograder.compiler.assembly import assemble, can_assemble
 from autograder.core.errors import CommandError
@@ -65,3 +66,13 @@ def test_the_site_has_the_manual_and_the_lessons_without_answers(tmp_path):
     assert not any(secret in text for secret in ("blocks + threads", "commute", "Banks."))
     with pytest.raises(CommandError, match="other files"):
         build_site(tmp_path / "course", checkout=tmp_path)
+
+
+def test_the_api_page_has_every_export():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in autograder.__all__ if f"`{name}(" not in page] == []
+
+
+def test_no_page_is_long():
+    lengths = {page.name: page.read_bytes().count(b"\n") for page in ROOT.glob("docs/*.md")}
+    assert {name: length for name, length in lengths.items() if length > 350} == {}

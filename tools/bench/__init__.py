@@ -6,24 +6,24 @@ make the result. Results are kept in docs/results/, under the module's name.
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
 from autograder.core.errors import CommandError
+from autograder.core.tables import markdown_table as markdown_table
 
 DOCS = Path(__file__).parents[2] / "docs"
 _OPENING = """# Benchmarks
 
-`./run bench NAME --save` measures a section again and rewrites this page from `docs/results/`.
+This page is written from `docs/results/`. Where a heading names a benchmark,
+`./run bench NAME --save` measures it again. The other sections need a card or other tools, and say
+how they were made.
 """
 
 
 def bench(options: argparse.Namespace) -> None:
-    if (options.save or options.tables) and not DOCS.is_dir():
-        raise CommandError("Saving needs a checkout of the course, with its docs/ folder.")
     names = [] if options.tables else options.names or ["checks"]
     runnable = [name for name in _names() if hasattr(_module(name), "run")]
     for name in set(names) - set(runnable):
@@ -44,11 +44,6 @@ def page() -> str:
     return "\n".join([_OPENING, *sections])
 
 
-def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def _names() -> list[str]:
     return [module.name for module in iter_modules(__path__)]
 
@@ -62,4 +57,6 @@ def _result(name: str) -> Path:
 
 
 def _section(name: str, result: dict[str, Any]) -> str:
-    return f"## {_module(name).TITLE} (`{name}`)\n\n{_module(name).table(result).strip()}\n"
+    module = _module(name)
+    command = f" (`{name}`)" if hasattr(module, "run") else ""
+    return f"## {module.TITLE}{command}\n\n{module.table(result).strip()}\n"
