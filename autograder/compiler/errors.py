@@ -16,7 +16,7 @@ from tvm.tirx.operator.tile_primitive import dispatcher
 from autograder.compiler import advice
 from autograder.compiler.serialise import _source
 from autograder.core.blanks import NotStarted
-from autograder.core.findings import Finding, KernelError, Location
+from autograder.core.findings import Evidence, Finding, KernelError, Location
 
 Sources = Mapping[str, tuple[str, list[str]]]  # file -> its name for people, and its lines
 _LIBRARIES = (
@@ -76,7 +76,10 @@ def explain(
 def located(kind: str, opening: str, places: list[Location], closing: str = "") -> Finding:
     """A finding whose message quotes its lines between two sentences."""
     quoted = [f"  line {place.line}   {place.text}" for place in places]
-    return Finding(kind, "\n".join(filter(None, [opening, *quoted, closing])), tuple(places))
+    evidence = tuple(Evidence("", place) for place in places)
+    return Finding(
+        kind, "\n".join(filter(None, [opening, *quoted, closing])), tuple(places), evidence=evidence
+    )
 
 
 def place_at(file: str, line: int, sources: Sources | None = None) -> Location:

@@ -1,6 +1,6 @@
 """What is wrong with a kernel, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 KINDS = {
     "not-started": "the answer still holds a `todo()`",
@@ -44,12 +44,23 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """One party to a finding: who, on which line, and what they did there."""
+
+    who: str
+    location: Location | None
+    what: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One cause of failure. The first location is the line to look at first."""
 
     kind: str
     message: str
     locations: tuple[Location, ...] = ()
+    # The message's first indented lines as data, one for each, so that a view can lay them out.
+    evidence: tuple[Evidence, ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -75,6 +86,8 @@ class KernelError(Exception):
         return [self.finding.message]
 
 
-def fault(kind: str, message: str, *locations: Location | None) -> KernelError:
+def fault(
+    kind: str, message: str, *locations: Location | None, evidence: tuple[Evidence, ...] = ()
+) -> KernelError:
     known = dict.fromkeys(location for location in locations if location)
-    return KernelError(Finding(kind, message, tuple(known)))
+    return KernelError(Finding(kind, message, tuple(known), evidence=evidence))

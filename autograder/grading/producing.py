@@ -8,7 +8,7 @@ import contextlib
 import inspect
 import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from autograder.compiler import serialise
 from autograder.compiler.errors import explain
 from autograder.compiler.parsing import explain_crash
 from autograder.compiler.quick_parser import speed_up_parser
-from autograder.core.findings import Finding, KernelError, Location, fault
+from autograder.core.findings import Evidence, Finding, KernelError, Location, fault
 from autograder.exercises.spec import Exercise, KernelExercise, Shape, ValueExercise
 from autograder.grading import children
 from autograder.grading.cases import machine_size
@@ -27,6 +27,7 @@ from autograder.grading.cases import machine_size
 FORMAT_VERSION = 1
 MAX_PRINTED = 2_000
 MAX_MESSAGE = 4_000
+MAX_EVIDENCE = 16
 _MAX_HEADER = 100_000
 
 speed_up_parser()
@@ -82,11 +83,17 @@ def unpack(text: str) -> Product:
 
 
 def finding_from(data: dict[str, Any]) -> Finding:
-    places = tuple(
-        Location(str(place["file"]), int(place["line"]), str(place["text"]))
-        for place in data["locations"]
+    def place(stored: dict[str, Any] | None) -> Any:
+        if stored is None:
+            return None
+        return Location(str(stored["file"]), int(stored["line"]), str(stored["text"]))
+
+    places = tuple(filter(None, map(place, data["locations"])))
+    evidence = tuple(
+        Evidence(str(row["who"]), place(row["location"]), str(row["what"]))
+        for row in dict(data).get("evidence", ())
     )
-    return Finding(data["kind"], str(data["message"]), places)
+    return Finding(data["kind"], str(data["message"]), places, evidence=evidence)
 
 
 def shortened(finding: Finding) -> Finding:
@@ -95,8 +102,16 @@ def shortened(finding: Finding) -> Finding:
     def cut(text: str, most: int) -> str:
         return text[:most].encode(errors="replace").decode() + "…" * (len(text) > most)
 
-    places = (Location(cut(p.file, 300), p.line, cut(p.text, 300)) for p in finding.locations[:8])
-    return Finding(finding.kind, cut(finding.message, MAX_MESSAGE), tuple(places))
+    def place(whole: Location) -> Location:
+        return Location(cut(whole.file, 300), whole.line, cut(whole.text, 300))
+
+    evidence = tuple(
+        Evidence(cut(row.who, 100), row.location and place(row.location), cut(row.what, 300))
+        for row in finding.evidence[:MAX_EVIDENCE]
+    )
+    places = tuple(map(place, finding.locations[:8]))
+    message = cut(finding.message, MAX_MESSAGE)
+    return replace(finding, message=message, locations=places, evidence=evidence)
 
 
 def _pack(product: Product) -> str:

@@ -98,10 +98,15 @@ class Report:
         return all(finding.kind in ("technique", "slow") for finding in self.findings)
 
     @property
+    def started(self) -> bool:
+        """False while the answer still holds a `todo()`."""
+        return not self.findings or self.findings[0].kind != "not-started"
+
+    @property
     def verdict(self) -> str:
         if self.correct:
             return "Passed" if self.passed else "Right results, with points to gain"
-        return "Not started" if self.findings[0].kind == "not-started" else "Not passed"
+        return "Not passed" if self.started else "Not started"
 
     def __repr__(self) -> str:
         # nbgrader reads a test cell's plain-text output as its score.

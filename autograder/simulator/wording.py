@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autograder.compiler.program import Instruction
-from autograder.core.findings import KernelError, Location, fault
+from autograder.core.findings import Evidence, KernelError, Location, fault
 from autograder.simulator.order import Conflict, Event
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def explained(kind: str, headline: str, rows: list[Row], advice: str = "") -> Ke
     ]
     widths = [max(len(row[column]) for row in table) for column in (0, 1)] if table else [0, 0]
     lines = [f"  {a:{widths[0]}}   {b:{widths[1]}}   {c}".rstrip() for a, b, c in table]
-    return fault(kind, "\n".join([headline, *lines, advice]).strip(), *(row[1] for row in rows))
+    message, evidence = "\n".join([headline, *lines, advice]), tuple(Evidence(*r) for r in rows)
+    return fault(kind, message.strip(), *(row[1] for row in rows), evidence=evidence)
 
 
 def at(kind: str, warp: Any, op: Instruction, headline: str, advice: str = "") -> KernelError:

@@ -2,14 +2,28 @@
 
 from typing import Any
 
+from jupyterlab_pygments import JupyterStyle
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
 from autograder.core.isolation import isolated
 from autograder.views.theme import Picture, tag, themed
 
-_STYLE = """
+_FORMATTER = HtmlFormatter(nowrap=True, style=JupyterStyle)
+_STYLE = (
+    "\n".join(_FORMATTER.get_token_style_defs(".tirx .listing"))
+    + """
 .tirx.tirx pre.listing {
   max-height: 420px; overflow: auto; white-space: pre; padding: 8px; background: var(--panel);
 }
 """
+)
+
+
+def highlighted(code: str, language: str) -> Markup:
+    return Markup(highlight(code, get_lexer_by_name(language), _FORMATTER))
 
 
 def generated_code(kernel: Any, arch: str = "sm_100a") -> Picture:
@@ -27,7 +41,7 @@ def generated_code(kernel: Any, arch: str = "sm_100a") -> Picture:
         listings = {"CUDA": isolated(lambda: generate(kernel, arch)[0], "Compiling the kernel")}
         summary = "Assembly was skipped, as this machine has no NVRTC, so there is no PTX."
     sections = [
-        tag("details", tag("summary", name), tag("pre", text, class_="listing"))
+        tag("details", tag("summary", name), tag("pre", highlighted(text, name), class_="listing"))
         for name, text in listings.items()
     ]
     html = themed(tag("p", summary), sections, style=_STYLE)

@@ -1,5 +1,6 @@
 """A report as self-contained HTML, for a notebook and for saved feedback alike."""
 
+from ftfy.fixes import fix_surrogates
 from markupsafe import Markup
 
 from autograder.grading import Report, patterns
@@ -34,7 +35,7 @@ def render(report: Report) -> Markup:
     if report.correct:
         mark, tone = ("✓", "good") if report.passed else ("◐", "partial")
     else:
-        mark, tone = ("○", "grey") if report.verdict == "Not started" else ("✗", "bad")
+        mark, tone = ("✗", "bad") if report.started else ("○", "grey")
     heading = tag(
         "div",
         tag("strong", f"{mark} {report.verdict}"),
@@ -46,7 +47,7 @@ def render(report: Report) -> Markup:
     body = tag(
         "div",
         heading,
-        _parts(report) if tone != "grey" else None,
+        _parts(report) if report.started else None,
         runs.findings(report.findings),
         _tile_map(report.tiles) if report.tiles else None,
         tag("p", tag("strong", report.measured)) if report.measured else None,
@@ -57,8 +58,7 @@ def render(report: Report) -> Markup:
         style=f"--tone:var(--{tone})",
     )
     page = themed(body, style=_STYLE + runs.STYLE + (timeline.STYLE if report.estimate else ""))
-    # A student's text can hold halves of surrogate pairs, which no file can.
-    return Markup(page.encode(errors="replace").decode())
+    return Markup(fix_surrogates(page))  # a student's text can hold halves, which no file can
 
 
 def _parts(report: Report) -> Markup:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import PurePath
 
 from markupsafe import Markup
 
-from autograder.core.findings import Finding
+from autograder.core.findings import Evidence, Finding, Location
 from autograder.grading.report import Reference
 from autograder.grading.speed import microseconds
 from autograder.simulator.results import Run, Usage
@@ -14,12 +16,16 @@ from autograder.views import timeline
 from autograder.views.theme import join, meter, table, tag, themed
 
 _MOST_LINES = 30
+_PACKAGE = PurePath(__file__).parents[1]
 STYLE = """
 .tirx .finding { margin: 8px 0; padding: 6px 10px; background: var(--panel); }
-.tirx .finding { border-left: 3px solid var(--bad); overflow-wrap: anywhere; }
+.tirx .finding { border-left: 3px solid var(--bad); overflow-wrap: break-word; }
 .tirx .finding:is(.slow, .technique) { border-left-color: var(--partial); }
 .tirx .finding.not-started { border-left-color: var(--grey); }
 .tirx.tirx .finding pre { padding: 0 0 0 12px; border: 0; }
+.tirx .evidence { display: grid; grid-template-columns: fit-content(40%) minmax(0, 1fr); }
+.tirx .evidence { gap: 4px 16px; margin: 6px 0 6px 12px; align-items: baseline; }
+.tirx.tirx .evidence code { padding: 0; background: none; white-space: pre-wrap; }
 .tirx.tirx p code { padding: 0 2px; background: var(--panel); }
 .tirx.tirx td code { padding: 0; background: none; }
 """
@@ -36,14 +42,36 @@ def findings(found: Iterable[Finding]) -> Markup:
 
 
 def _finding(finding: Finding) -> Markup:
-    lines = [line for line in finding.message.splitlines() if line]
-    unquoted = [p for p in finding.locations if f"line {p.line}" not in finding.message]
-    lines += [f"  line {place.line}   {place.text}" for place in unquoted]
-    # Indented lines are evidence, laid out in columns.
-    parts = (tag("pre", s[2:]) if s.startswith("  ") else tag("p", prose(s)) for s in lines)
-    files = ", ".join(dict.fromkeys(p.file.rpartition("/")[2] for p in finding.locations))
-    where = tag("p", f"In {files}", class_="muted") if files else None
-    return tag("div", parts, where, class_=f"finding {finding.kind}")
+    parts: list[object] = []
+    rows = list(finding.evidence)
+    lines = filter(None, finding.message.splitlines())
+    for indented, group in groupby(lines, lambda line: line.startswith("  ")):
+        if not indented:
+            parts += [tag("p", prose(line)) for line in group]
+            continue
+        # Indented lines are laid out in columns, and the first of them repeat the evidence.
+        parts += [_evidence(rows), [tag("pre", line[2:]) for line in list(group)[len(rows) :]]]
+        rows = []
+    shown = {row.location for row in finding.evidence}
+    parts.append(_evidence([Evidence("", p) for p in finding.locations if p not in shown]))
+    return tag("div", parts, class_=f"finding {finding.kind}")
+
+
+def _evidence(rows: Sequence[Evidence]) -> Markup | None:
+    def party(row: Evidence) -> Markup:
+        place = row.location and tag("span", place_of(row.location), class_="muted")
+        heading = tag("div", row.who and tag("strong", row.who, " "), place)
+        source = row.location and row.location.text and tag("div", tag("code", row.location.text))
+        return heading + tag("div", source, row.what and tag("div", prose(row.what)))
+
+    return tag("div", map(party, rows), class_="evidence") if rows else None
+
+
+def place_of(location: Location) -> str:
+    """As in "Cell In[7], line 4". The course's own files keep their folder, as in kit/gemm.py."""
+    path = PurePath(location.file)
+    name = path.relative_to(_PACKAGE) if path.is_relative_to(_PACKAGE) else path.name
+    return f"{name}, line {location.line}"
 
 
 def render_run(run: Run) -> Markup:

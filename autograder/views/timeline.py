@@ -28,6 +28,7 @@ _KINDS = {
     "store": "bulk store",
     "mma": "MMA",
 }
+_ENGINE_KINDS = ("load", "store", "mma")
 # Where handlers may run, they keep the middle of the view in place across a zoom.
 _NOTE_MIDDLE = "this.dataset.middle=(this.scrollLeft+this.clientWidth/2)/this.scrollWidth"
 _KEEP_MIDDLE = (
@@ -176,13 +177,9 @@ def _resolve(subject: str | Report | Estimate) -> tuple[Estimate | None, Report 
 
 
 def _rows(spans: Sequence[Span]) -> list[str]:
-    """Warp roles by their first warp, then the engines."""
-
-    def order(row: str) -> tuple[bool, int, str]:
-        digits = "".join(c if c.isdigit() else " " for c in row).split()
-        return not row.startswith("warp"), int(digits[0]) if digits else 0, row
-
-    return sorted({span.row for span in spans}, key=order)
+    """Warp roles as the model lists them, then the engines."""
+    engines = sorted({span.row for span in spans if span.kind in _ENGINE_KINDS})
+    return [*dict.fromkeys(span.row for span in spans if span.row not in engines), *engines]
 
 
 def _busiest_lines(spans: Sequence[Span]) -> dict[Location, int]:
