@@ -1,6 +1,9 @@
 """What is wrong with a kernel, and where."""
 
 from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+Severity = Literal["fault", "hazard", "note"]
 
 KINDS = {
     "not-started": "the answer still holds a `todo()`",
@@ -54,17 +57,26 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause of failure. The first location is the line to look at first."""
+    """One cause of failure. The first location is the line to look at first.
+
+    A fault is wrong, hangs, is illegal or races. A hazard breaks a rule that cards usually
+    forgive. A note costs nothing, and is kept apart from the findings. `rule` is a name from
+    docs/isa-rules.md, where one kind covers several rules.
+    """
 
     kind: str
     message: str
     locations: tuple[Location, ...] = ()
     # The message's first indented lines as data, one for each, so that a view can lay them out.
     evidence: tuple[Evidence, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    severity: Severity = "fault"
+    rule: str = ""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise ValueError(f"{self.kind!r} is not a kind of finding")
+        if self.severity not in get_args(Severity):
+            raise ValueError(f"{self.severity!r} is not a severity")
 
     @property
     def lines(self) -> list[int]:

@@ -16,13 +16,14 @@ from autograder.compiler.program import (
     Program,
     walk,
 )
-from autograder.core.findings import Finding, KernelError
+from autograder.core.findings import KernelError
 from autograder.simulator import wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
 from autograder.simulator.lanes import Lanes
 from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
 from autograder.simulator.order import Clock, Event, History, join
 from autograder.simulator.results import Step, Usage
+from autograder.simulator.verdicts import Verdicts
 
 LANES = np.arange(32)
 MAX_TRACE = 20_000
@@ -73,7 +74,7 @@ class Machine:
         self.usage: dict[tuple[Any, ...], Usage] = {}
         self.trace: list[Step] = []
         self.tracing = True
-        self.suspicions: list[Finding] = []
+        self.verdicts = Verdicts()
         self.stolen: set[int] = set()  # clusters that cluster launch control cancelled
         self.published: dict[int, Clock] = {}  # released through an address, by atomics
         self.plans: dict[Any, Any] = {}  # what instructions work out once for given operands
@@ -97,9 +98,7 @@ class Machine:
         return written
 
     def suspect(self, error: KernelError) -> None:
-        """Note a fault that may only be the symptom of a race that is yet to show."""
-        if not self.suspicions:
-            self.suspicions.append(error.finding)
+        self.verdicts.suspect(error)
 
 
 def _narrowest_accesses(instructions: list[Instruction]) -> dict[str, int]:

@@ -54,7 +54,7 @@ class Memory:
             cell = check(*self._cells(rows, width), event, event.warp.clock, lanes)
         except Conflict as conflict:
             raise wording.conflict(self, conflict, event, writes=False) from None
-        if cell is not None and not event.warp.machine.suspicions:
+        if cell is not None and not event.warp.machine.verdicts.suspicions:
             event.warp.machine.suspect(wording.unwritten(self, cell * self.cell_bytes, event))
 
     def note_write(

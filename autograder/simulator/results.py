@@ -75,6 +75,7 @@ class Run:
     usage: list[Usage] = field(default_factory=list)
     trace: list[Step] = field(default_factory=list)
     launch: Launch | None = None
+    notes: list[Finding] = field(default_factory=list)  # these cost nothing
 
     def __repr__(self) -> str:
         if self.findings:

@@ -1,6 +1,5 @@
 """Runs a launch: one cluster at a time, and each of its warps until it blocks."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from autograder.compiler.program import Instruction, Program
 from autograder.core.findings import KernelError, fault
-from autograder.simulator import costs, wording
+from autograder.simulator import costs, deadlocks
 from autograder.simulator.arguments import Arguments, launch_of
 from autograder.simulator.instructions import barriers, handler_for, housekeeping, tensor_memory
 from autograder.simulator.machine import MAX_LAUNCH_STEPS, Cluster, Machine, Wait, Warp
@@ -72,12 +71,9 @@ class Execution:
         try:
             translation = Translation(machine.program.body, handler_for, pauses_before)
             yield from _run_clusters(machine, translation, clusters)
-            run.findings = machine.suspicions
         except KernelError as error:
-            # A read that came too early looks uninitialised until the late write shows the race.
-            causes = ("race", "deadlock", "barrier", "tmem", "divergent")
-            explains = error.finding.kind.startswith(causes)
-            run.findings = [error.finding] if explains else [*machine.suspicions, error.finding]
+            machine.verdicts.stop(error)
+        run.findings, run.notes = machine.verdicts.conclusion(), machine.verdicts.notes
         run.usage, run.trace = list(machine.usage.values()), machine.trace
         run.counters = costs.totals(run.usage)
 
@@ -153,7 +149,7 @@ def _run_cluster(cluster: Cluster, running: dict[Warp, Iterator[Any]]) -> Iterat
         elif not _land_copies(cluster):
             fruitless += 1
             if fruitless > FRUITLESS_POLLS or not any(wait.polling for wait in waits.values()):
-                raise _deadlock(cluster, waits)
+                raise deadlocks.report(cluster, waits)
     _land_copies(cluster)
     housekeeping.check_exit(cluster)
     for cta in cluster.ctas:
@@ -166,36 +162,3 @@ def _land_copies(cluster: Cluster) -> bool:
     for land in copies:
         land()
     return bool(copies)
-
-
-def _deadlock(cluster: Cluster, waits: dict[Warp, Wait]) -> KernelError:
-    groups: dict[tuple[Any, ...], list[Warp]] = defaultdict(list)
-    # Warps at a CTA-wide barrier are mostly waiting for the ones that are really stuck.
-    for warp, wait in sorted(waits.items(), key=lambda item: item[1].on_cta_barrier):
-        groups[warp.cta, wait.op.location, wait.describe()].append(warp)
-    rows = [
-        (
-            f"CTA {cta.number} " * (len(cluster.ctas) > 1)
-            + wording.plural("warp", (warp.index for warp in warps)),
-            location,
-            state,
-        )
-        for (cta, location, state), warps in groups.items()
-    ]
-    if all(wait.on_cta_barrier for wait in waits.values()):
-        gone = [warp.index for warp in next(iter(waits)).cta.warps if warp.finished]
-        if gone:
-            return wording.explained(
-                "divergent-collective",
-                f"A barrier waits for {wording.plural('warp', gone)}, which never reach it.",
-                rows,
-                "Every warp that a barrier counts must run it: move it out of the `if` or the "
-                "role, or use a barrier for just these warps.",
-            )
-    advice = next(filter(None, [wait.advice() for wait in waits.values()]), "")
-    if any(w.on_cta_barrier for w in waits.values()) and not advice:
-        advice = (
-            "Check that each wait has its arrival, and that no CTA-wide barrier is inside a role."
-        )
-    count = f"{len(waits)} warps" if len(waits) > 1 else "1 warp"
-    return wording.explained("deadlock", f"Deadlock: {count} can never continue.", rows, advice)

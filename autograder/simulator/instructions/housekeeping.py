@@ -120,7 +120,8 @@ def check_exit(cluster: Cluster) -> None:
             advice = "End the kernel with a cluster barrier, or have that CTA wait for this access."
             raise wording.at("race", event.warp, event.instruction, headline, advice)
     # A read of what had not landed yet says more than this would.
-    for cta in cluster.ctas if cluster.machine.checks and not cluster.machine.suspicions else ():
+    machine = cluster.machine
+    for cta in cluster.ctas if machine.checks and not machine.verdicts.suspicions else ():
         for barrier in cta.mbarriers.values():
             event = barrier.last_copy
             if event and not any(event.precedes(warp.clock) for warp in cta.warps):
