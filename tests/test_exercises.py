@@ -3,6 +3,7 @@
 import pytest
 
 from autograder.exercises import all_exercises
+from autograder.exercises.spec import stored_hints
 from autograder.lessons import lessons
 from tests.answers import variants
 from tests.answers.trials import SOLUTION, STARTER, trial
@@ -24,6 +25,11 @@ def versions():
 def test_answer_gets_its_score(exercise_id, version):
     report, complaint = trial(exercise_id, version)
     assert not complaint, f"{complaint}:\n{report}"
+
+
+def test_each_exercise_has_three_hints_of_its_own():
+    for exercise in all_exercises():
+        assert exercise.hints == stored_hints(exercise.id) and len(exercise.hints) == 3, exercise.id
 
 
 def test_each_exercise_is_declared_once_and_taught_once():

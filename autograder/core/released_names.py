@@ -14,6 +14,7 @@ MOVED = {
     "cli": "commands.cli",
     "confirming": "commands.confirming",
     "doctor": "commands.doctor",
+    "exercises.engines.evidence": "exercises.traces",
     "findings": "core.findings",
     "gpu.__main__": "commands.run_jobs",
     "gpu.batch": "grading.job_folder",

@@ -6,10 +6,16 @@ from typing import Any
 
 import torch
 
-from autograder.exercises.engines.evidence import programs
 from autograder.exercises.gemm.diagnosis import diagnose as diagnose_product
-from autograder.exercises.memory.evidence import used
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.exercises.traces import (
+    bytes_moved,
+    executions,
+    flops_done,
+    programs,
+    used,
+    warps_running,
+)
 from autograder.timing.results import Estimate
 
 TILE = 128
@@ -120,12 +126,8 @@ _attention = partial(
 )
 
 
-def _warps(estimate: Estimate, instruction: str) -> set[int]:
-    return {warp for usage in used(estimate, instruction) for warp in usage.warps}
-
-
 def _not_one_product(estimate: Estimate, shape: Shape) -> str | None:
-    done, needed = sum(u.flops for u in used(estimate, "wgmma")), 2 * 64 * shape["n"] * shape["k"]
+    done, needed = flops_done(estimate, "wgmma"), 2 * 64 * shape["n"] * shape["k"]
     return None if done == needed else f"The product is {needed:,} FLOP, and wgmma did {done:,}."
 
 
@@ -141,7 +143,7 @@ def _drained(estimate: Estimate, shape: Shape) -> str | None:
 
 
 def _roles_mixed(estimate: Estimate, shape: Shape) -> str | None:
-    loading, multiplying = _warps(estimate, "tma.load"), _warps(estimate, "wgmma")
+    loading, multiplying = warps_running(estimate, "tma.load"), warps_running(estimate, "wgmma")
     if loading and not loading & multiplying:
         return None
     return "The loads should come by TMA from a warp that issues no wgmma."
@@ -150,7 +152,7 @@ def _roles_mixed(estimate: Estimate, shape: Shape) -> str | None:
 def _registers_not_traded(estimate: Estimate, shape: Shape) -> str | None:
     trades = used(estimate, "setmaxnreg")
     rich = {w for u in trades if u.detail["registers"] >= CONSUMER_REGISTERS for w in u.warps}
-    if poor := sorted(_warps(estimate, "wgmma") - rich):
+    if poor := sorted(warps_running(estimate, "wgmma") - rich):
         return f"Consumer warps {poor} never raise their registers to {CONSUMER_REGISTERS} or more."
     return None
 
@@ -175,7 +177,7 @@ def _stores_in_the_open(estimate: Estimate, shape: Shape) -> str | None:
 
 
 def _weights_leave_registers(estimate: Estimate, shape: Shape) -> str | None:
-    stored = sum(usage.bytes for usage in used(estimate, "st.shared", "stmatrix"))
+    stored = bytes_moved(estimate, "st.shared", "stmatrix")
     output = shape["heads"] * shape["tokens"] * TILE * 2
     if stored <= output:
         return None
@@ -187,7 +189,7 @@ def _weights_leave_registers(estimate: Estimate, shape: Shape) -> str | None:
 
 def _no_turns(estimate: Estimate, shape: Shape) -> str | None:
     blocks = estimate.counters["tensor_flops"] // (4 * 16 * TILE * TILE)  # over all warps
-    if sum(usage.count for usage in used(estimate, "bar.arrive")) >= blocks:
+    if executions(estimate, "bar.arrive") >= blocks:
         return None
     return "The consumers do not take turns: each should take and pass the turn for every block."
 
@@ -202,15 +204,6 @@ EXERCISES = [
     _on_hopper(
         id="hopper.wgmma",
         title="One wgmma tile",
-        hints=(
-            "Only the descriptor's first field depends on the tile. The other two that matter are "
-            "constants. A group is a fence, some instructions and a commit.",
-            "The start is `address >> 4`, kept to 14 bits. Atoms are 1,024 bytes apart, which is "
-            "64 in the stride field. Step `s` of a panel is `32 * s` bytes in, for both operands.",
-            "Return `start | T.uint64(64 << 32 | 1 << 62)`. In a `T.unroll(4)` loop call "
-            '`wgmma(acc, advanced(a, 32 * step), ..., step > 0 or not first, "float16")`. The '
-            "kernel calls `multiply_panel` at columns 0, 64 and so on, and then `wgmma_wait(0)`.",
-        ),
         domain="A is 64 x k and B is n x k in float16; n is 32 to 256 by 32; k is 64 to 256 by 64",
         cases=[{"n": 32, "k": 64}, {"n": 96, "k": 192}],
         draw=lambda random: {"n": 32 * random.randint(1, 8), "k": 64 * random.randint(1, 4)},
@@ -227,14 +220,6 @@ EXERCISES = [
     _gemm(
         id="hopper.pipeline",
         title="A TMA pipeline for wgmma",
-        hints=(
-            "The body has five steps: wait for the data, start the group, wait for a group, meet, "
-            "and load.",
-            "`wgmma_wait(1)` means that block `k - 1` is finished in this warp, and a "
-            "`T.cuda.cta_sync()` extends that to all of them. Which block goes into its stage?",
-            "`loaded.wait(stage, k // STAGES % 2)`, then `multiply_panel` with `first` as "
-            "`k == 0`, the wait and the barrier, and last `load(k + STAGES - 1)`.",
-        ),
         domain="float16; M a multiple of 128, N of 256 and K of 64",
         cases=[{"M": 128, "N": 256, "K": 64}, {"M": 256, "N": 512, "K": 640}],
         draw=lambda random: _draw_gemm(random, 128, 64),
@@ -245,16 +230,6 @@ EXERCISES = [
     _gemm(
         id="hopper.specialise",
         title="A producer and two consumers",
-        hints=(
-            "Each side waits on the barrier that the other arrives on, and advances its own copy "
-            "of `cta.ring` once for each block.",
-            "After `wgmma_wait(1)`, the finished block is in `cta.previous_stage()`, unless `k` is "
-            "0. All 128 threads of the producer's warpgroup lower their registers.",
-            "The producer waits on `consumed`, calls `cta.loaded.arrive(cta.ring.stage, "
-            "STAGE_BYTES)`, loads and advances. Under `if cta.warpgroup == 2:` come "
-            "`lower_registers(40)` and the elected thread of warp 0; under `else:`, "
-            "`raise_registers(232)` and the consumer.",
-        ),
         domain="float16 or bfloat16; M a multiple of 128, N of 256 and K of 64",
         cases=[
             {"M": 128, "N": 256, "K": 64},
@@ -272,15 +247,6 @@ EXERCISES = [
     _gemm(
         id="hopper.cluster",
         title="Persistent pairs with an overlapped epilogue",
-        hints=(
-            "The CTA of rank r loads rows `128 * r` onwards of the block of B, to the same rows of "
-            "`Bs`. The consumer is the plain one in a loop, with the sends moved.",
-            "Lanes 0 and 1 can each arrive in one CTA. While a tile is multiplied, `packed` holds "
-            "the tile of `turn - 1`, if there was one. The last tile has no successor to hide in.",
-            "After `consume_block(cta, k, release_to_pair)`, if `turn > 0`, loop over "
-            "`T.unroll(PARTS)` and call `send_part(cta, turn - 1, part)` where `k == part`. End "
-            "each tile with `finish_tile`, and the last also with `send_tile`.",
-        ),
         domain="float16 or bfloat16; M, N and K multiples of 256",
         cases=[
             {"M": 256, "N": 256, "K": 512, "sms": 2},
@@ -297,16 +263,6 @@ EXERCISES = [
     _attention(
         id="hopper.attention",
         title="Attention with the weights in registers",
-        hints=(
-            "Row `row` is in the registers whose `i // 2 % 2` is `row`. The operand takes the "
-            "accumulator's registers two at a time, in their own order.",
-            "The `j`-th score of a row is register `j // 2 * 4 + 2 * row + j % 2`. After the "
-            "thread's own 32, take the maximum with `from_lane(top, 1)` and `from_lane(top, 2)`. "
-            "Sixteen keys of V are 2,048 bytes.",
-            "Word `i` packs scores `2 * i` and `2 * i + 1`. Between a fence and a commit, eight "
-            "steps call `wgmma(cta.output, four(cta.weights, step), advanced(v, 2048 * step), "
-            "True, cta.dtype, transposed=True)`.",
-        ),
         domain="float16 or bfloat16; head dimension 128; tokens a multiple of 128",
         cases=[
             {"heads": 1, "tokens": 128},
@@ -327,15 +283,6 @@ EXERCISES = [
     _attention(
         id="hopper.ping_pong",
         title="Ping-pong attention, causal and grouped",
-        hints=(
-            "The code before the loop shows a turn with one product. The loop's turn has two. For "
-            "the mask, work out each register's token and key from the fragment's formulas.",
-            "Start the scores first, so that `wgmma_wait(1)` waits for them, and pass the turn "
-            "before that wait. A causal query sees `token + 1` keys, and any other `tokens`.",
-            "Take the turn, `start_scores`, wait for the values, `start_output`, pass the turn, "
-            "`wgmma_wait(1)`, release the keys, `weigh`. Register `i` has the key `TILE * block + "
-            "8 * (i // 4) + 2 * (cta.lane % 4) + i % 2`. A group is `heads // kv_heads` heads.",
-        ),
         domain="float16 or bfloat16; head dimension 128; any tokens; kv_heads divides heads",
         cases=[
             {"heads": 4, "kv_heads": 2, "tokens": 200, "causal": False, "sms": 3},

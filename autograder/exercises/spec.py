@@ -1,7 +1,10 @@
 """How an exercise is declared. Each topic's module lists its own in `EXERCISES`."""
 
+import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -13,6 +16,9 @@ from autograder.timing.results import Estimate
 # among kinds of input. A builder that takes `sms` gets the size of the simulated machine.
 Shape = Mapping[str, Any]
 Tensors = Mapping[str, torch.Tensor]
+Missing = Callable[[Estimate, Shape], str | None]
+
+HINTS = Path(__file__).with_name("hints")
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,33 @@ class Technique:
 
     name: str
     points: float
-    missing: Callable[[Estimate, Shape], str | None]
+    missing: Missing
+
+
+def all_of(*tests: Missing) -> Missing:
+    return lambda modelled, shape: next(filter(None, (t(modelled, shape) for t in tests)), None)
+
+
+@cache
+def stored_hints(exercise_id: str) -> tuple[str, ...]:
+    """Hints are data, so that rewording one makes no grade or reference time stale."""
+    topic, _, name = exercise_id.partition(".")
+    path = HINTS / f"{topic}.toml"
+    return tuple(tomllib.loads(path.read_text("utf-8")).get(name, ())) if path.exists() else ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exercise:
     id: str  # topic.name
     title: str
-    hints: tuple[str, str, str]  # from a nudge to nearly the answer
+    hints: tuple[str, ...] = ()  # by default those in hints/<topic>.toml
     domain: str  # the shapes that an answer must handle, in words
     cases: Sequence[Shape]  # smallest first
     draw: Callable[[Random], Shape]  # a hidden case from the domain, about as small as `cases`
     result_points: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hints", self.hints or stored_hints(self.id))
 
     @property
     def points(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from autograder.compiler import nvrtc
 from autograder.compiler.assembly import can_assemble
 from autograder.core.findings import KINDS, Finding, KernelError, fault
 from autograder.exercises.spec import Exercise, KernelExercise, ValueExercise
@@ -184,6 +185,7 @@ class _Trial:
         self.award_results()
         self.report.estimate = modelled
         if self.resources:
+            self.report.nvrtc = nvrtc.version()
             self.report.notes += [
                 f"Assembled for {exercise.arch}: {self.resources.registers} registers a thread, "
                 f"{self.resources.spill_bytes} bytes spilled, "

@@ -4,7 +4,7 @@ from random import Random
 
 from autograder.compiler.assembly import assemble
 from autograder.compiler.serialise import load
-from autograder.core.findings import KernelError, fault
+from autograder.core.findings import KernelError
 from autograder.exercises.spec import KernelExercise
 from autograder.gpu import Bundle, time_bundles
 from autograder.grading import children
@@ -34,10 +34,7 @@ def measure_verified(
     def work() -> Measured:
         arguments = Arguments(exercise, case)
         timed = time_bundles(bundle, list(arguments), reference)
-        for name in exercise.outputs:
-            if arguments.unwritten(name).any():
-                raise fault("wrong-result", f"Part of `{name}` was never written.")
-        if finding := arguments.changed_input() or arguments.sampled_mismatch(random):
+        if finding := arguments.fault_on_card(random):
             raise KernelError(finding)
         rival = timed.reference.seconds if timed.reference else None
         return Measured(timed.card.name, timed.seconds, timed.spread, rival)

@@ -77,6 +77,7 @@ class Report:
     measured: Measured | None = None
     speed: float | None = None  # the reference's time over this answer's
     seconds: float = 0.0  # that the check took
+    nvrtc: str | None = None  # the assembler's version, which sets register counts
     answer: Any = None  # set by `check` alone
 
     @property
@@ -129,6 +130,7 @@ class Report:
             "points": self.points,
             "passed": self.passed,
             **{name: getattr(self, name) for name in _PLAIN},
+            "nvrtc": self.nvrtc,
             "parts": [asdict(part) for part in self.parts],
             "findings": [asdict(finding) for finding in self.findings],
             "tiles": self.tiles and asdict(self.tiles),
@@ -143,6 +145,7 @@ class Report:
             raise ValueError(f"Report format {data.get('version')!r} is unknown to this version.")
         return cls(
             **{name: data[name] for name in _PLAIN},
+            nvrtc=data.get("nvrtc"),
             parts=[Part(**part) for part in data["parts"]],
             findings=[finding_from(finding) for finding in data["findings"]],
             tiles=data["tiles"] and TileMap(**data["tiles"]),

@@ -82,7 +82,10 @@ class Arguments:
             count = min(len(touched), max(_SAMPLED_ELEMENTS // written.shape[1], 1))
             if not count:
                 continue
-            rows = torch.tensor(sorted(random.sample(touched, count)))
+            # A NaN is cheap to find anywhere, so its row is always compared.
+            suspect = (written & self.tensor(name).isnan().reshape(written.shape)).any(dim=1)
+            drawn = {*random.sample(touched, count), *suspect.nonzero().ravel()[:1].tolist()}
+            rows = torch.tensor(sorted(drawn))
             expected = self.exercise.oracle(self.named, self.case.shape, rows)[name]
             output = self._output(name, rows, expected)
             output.wrong &= ~output.unwritten
@@ -94,6 +97,13 @@ class Arguments:
                 )
                 return Finding("wrong-result", f"{opening}\n{self._example(output, rows)}")
         return None
+
+    def fault_on_card(self, random: Random) -> Finding | None:
+        """After a whole run that is too large to compare whole."""
+        for name in self.exercise.outputs:
+            if self.unwritten(name).any():
+                return Finding("wrong-result", f"Part of `{name}` was never written.")
+        return self.changed_input() or self.sampled_mismatch(random)
 
     def _output(self, name: str, rows: Any, expected: torch.Tensor) -> Output:
         got = self.tensor(name)[rows]

@@ -83,5 +83,5 @@ def test_a_case_finds_wrong_outputs_and_changed_inputs():
     d = a.astype("float32") @ b.astype("float32").T
     assert case.fault([a, b, d]) is None
     d[63, 31] += 1
-    assert "1 of 2,048 checked `D`" in case.fault([a, b, d])
-    assert "`B` came back changed" in case.fault([a, -b, d])
+    assert "1 of the 2,048 elements of `D`" in case.fault([a, b, d])
+    assert "writes to `B`, which is an input" in case.fault([a, -b, d])

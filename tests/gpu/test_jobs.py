@@ -53,6 +53,14 @@ def test_a_folder_runs_to_the_end_past_bad_jobs(fake_card, tmp_path):
     assert outputs["4/y"].tolist() == [2] * 4
 
 
+def test_checking_a_job_needs_no_compiler():
+    code = (
+        "import sys; sys.modules['tvm'] = None; from autograder.grading.job_case import Case;"
+        "print(Case('memory.vector_add', {'n': 4}).fault([None] * 3))"
+    )
+    assert "never written" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
 def test_the_runner_needs_neither_the_compiler_nor_torch(fake_card):
     code = (
         "import sys, autograder.gpu.__main__, autograder.gpu.stopwatch, autograder.gpu.rivals;"

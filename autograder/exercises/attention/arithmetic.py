@@ -152,13 +152,6 @@ EXERCISES = [
     ValueExercise(
         id="attention.online_softmax",
         title="Online softmax",
-        hints=(
-            "Decide the new reference first. Everything else is expressed relative to it.",
-            "The old `total` and `output` were made with the old reference. One factor for each "
-            "row converts both. `[:, None]` lets a value per row multiply a matrix.",
-            "With `raised = np.maximum(reference, scores.max(axis=1))`, the factor is "
-            "`np.exp2(reference - raised)`. The weights are `np.exp2(scores - raised[:, None])`.",
-        ),
         domain="any number of rows, keys and blocks, with scores of any size or -inf",
         cases=[{"rows": 4, "keys": 6, "blocks": 3, "scores": kind} for kind in KINDS],
         draw=_draw_blocks,
@@ -169,13 +162,6 @@ EXERCISES = [
     ValueExercise(
         id="attention.lazy_rescale",
         title="Rescaling with a threshold",
-        hints=(
-            "Start with a boolean for each row: does it move?",
-            "`np.where` picks the peak or the old reference. Work out the factor from that choice, "
-            "and a row that stays gets 1 by itself.",
-            "With `moves = peak > reference + threshold`, the warps are "
-            "`moves.reshape(-1, 32).any(axis=1)`.",
-        ),
         domain="a multiple of 32 rows, and a threshold from 0 to 15",
         cases=[{"rows": 128, "threshold": 8}, {"rows": 192, "threshold": 0}],
         draw=lambda random: {"rows": 32 * random.randint(2, 9), "threshold": random.randint(0, 15)},
@@ -186,14 +172,6 @@ EXERCISES = [
     KernelExercise(
         id="attention.exp2",
         title="exp2 as a cubic",
-        hints=(
-            "There are four stages: clamp, split into an integer and a fraction, evaluate the "
-            "cubic, and add the integer to the exponent bits.",
-            "`shifted` is x + ROUNDER, rounded down. `shifted - ROUNDER` is the floor of x, and x "
-            "minus that is the fraction. Horner's rule is `((C3 * f + C2) * f + C1) * f + 1`.",
-            'For each `i`, add `T.reinterpret("int32", shifted[i]) << 23` to '
-            '`T.reinterpret("int32", power[i])`, and reinterpret the sum as a float32.',
-        ),
         domain="n a multiple of 1,024, with inputs from -inf to 100",
         cases=[{"n": 1024, "_lowest": -20}, {"n": 4096, "_lowest": -300}],
         draw=lambda random: {"n": 1024 * random.randint(1, 6), "_lowest": -random.randint(1, 400)},

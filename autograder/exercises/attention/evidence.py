@@ -4,19 +4,17 @@ from itertools import groupby, pairwise
 
 from autograder.exercises.attention.problem import TILE, useful_flops
 from autograder.exercises.spec import Shape
-from autograder.simulator.results import Usage
+from autograder.exercises.traces import (
+    bytes_moved,
+    doubled_duty,
+    steps,
+    used,
+    warps_running,
+)
 from autograder.timing.results import Estimate
 
 SMS = 148
 SOFTMAX_REGISTERS = 184
-
-
-def _usage(modelled: Estimate, instruction: str) -> list[Usage]:
-    return [used for used in modelled.usage if used.instruction == instruction]
-
-
-def _warps(modelled: Estimate, instruction: str) -> set[int]:
-    return {warp for used in _usage(modelled, instruction) for warp in used.warps}
 
 
 def _scores(modelled: Estimate) -> int:
@@ -31,28 +29,28 @@ def exp2_unit_used(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def weights_not_in_tmem(modelled: Estimate, shape: Shape) -> str | None:
-    if any(used.detail.get("a_in_tmem") for used in _usage(modelled, "tcgen05.mma")):
+    if any(use.detail.get("a_in_tmem") for use in used(modelled, "tcgen05.mma")):
         return None
     return "No MMA took its left operand from TMEM. Multiply `w.weights` where it is."
 
 
 def roles_shared(modelled: Estimate, shape: Shape) -> str | None:
     jobs = {
-        "loads tiles": _warps(modelled, "tma.load"),
-        "issues MMAs": _warps(modelled, "tcgen05.mma"),
-        "stores tiles": _warps(modelled, "tma.store"),
-        "reads TMEM": _warps(modelled, "tcgen05.ld"),
+        "tma.load": "loads tiles",
+        "tcgen05.mma": "issues MMAs",
+        "tma.store": "stores tiles",
+        "tcgen05.ld": "reads TMEM",
     }
-    for warp in sorted(set().union(*jobs.values())):
-        if len(own := [job for job, warps in jobs.items() if warp in warps]) > 1:
-            return f"Warp {warp} {' and '.join(own)}. Give each role its own warps."
-    if len({warp // 4 for warp in _warps(modelled, "tcgen05.st")}) < 2:
+    if doubled := doubled_duty(modelled, jobs):
+        warp, own = doubled
+        return f"Warp {warp} {' and '.join(own)}. Give each role its own warps."
+    if len({warp // 4 for warp in warps_running(modelled, "tcgen05.st")}) < 2:
         return "One warpgroup writes all of TMEM. Leave the correction to a second one."
     return None
 
 
 def registers_unbudgeted(modelled: Estimate, shape: Shape) -> str | None:
-    budgets = [used.detail["registers"] for used in _usage(modelled, "setmaxnreg")]
+    budgets = [use.detail["registers"] for use in used(modelled, "setmaxnreg")]
     if not budgets:
         return "No warp ran `setmaxnreg`, so softmax has no more registers than the loader."
     if max(budgets) < SOFTMAX_REGISTERS:
@@ -65,9 +63,9 @@ def registers_unbudgeted(modelled: Estimate, shape: Shape) -> str | None:
 
 def products(modelled: Estimate) -> list[tuple[bool, int, int]]:
     """The first CTA's products in order: (is it P V, accumulator's column, left operand)."""
-    from_tmem = {u.location for u in _usage(modelled, "tcgen05.mma") if u.detail.get("a_in_tmem")}
-    steps = [step for step in modelled.trace if step.instruction == "tcgen05.mma"]
-    runs = groupby(steps, lambda step: (step.location in from_tmem, step.detail["column"]))
+    from_tmem = {u.location for u in used(modelled, "tcgen05.mma") if u.detail.get("a_in_tmem")}
+    mmas = steps(modelled, "tcgen05.mma")
+    runs = groupby(mmas, lambda step: (step.location in from_tmem, step.detail["column"]))
     return [(*key, next(run).detail["a"]) for key, run in runs]
 
 
@@ -90,7 +88,7 @@ def no_ping_pong(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def rescales_eagerly(modelled: Estimate, shape: Shape) -> str | None:
-    stored = sum(used.bytes for used in _usage(modelled, "tcgen05.st"))
+    stored = bytes_moved(modelled, "tcgen05.st")
     # For each score a kernel stores a 2-byte weight, and 4 bytes of output if it rescales.
     share = (stored / _scores(modelled) - 2) / 4
     if share > 0.1:

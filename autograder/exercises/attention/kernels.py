@@ -90,13 +90,6 @@ EXERCISES = [
     _in_float32(
         id="attention.scores",
         title="The scores, into TMEM",
-        hints=(
-            "This is one tensor-core tile: one thread issues and commits, and all threads wait.",
-            "Pick the thread with `if w.warp == 0:` and `if T.cuda.elect_sync():`. The barrier "
-            "completes once for each block, so the phase to wait for is `block % 2`.",
-            "After `w.scored.wait(0, block % 2)` come `fence_after_sync()`, "
-            "`Tx.wg.copy_async(as_tile(x), w.scores)` and `wait_for_tmem_loads()`.",
-        ),
         result_points=3,
         oracle=problem.products,
         tolerance=lambda shape: Tolerance(5e-3, 1e-4),
@@ -104,13 +97,6 @@ EXERCISES = [
     _in_float32(
         id="attention.softmax",
         title="The weights, a row per thread",
-        hints=(
-            "No thread needs anything from another. It is NumPy's softmax of one row, without the "
-            "division.",
-            "`(x - max) * SCALE` is `x * SCALE + (-max * SCALE)`: one `Tx.fma` with two scalars.",
-            "In order: `Tx.max`, `Tx.fma`, `exp2_in_place`, `Tx.sum`, `Tx.cast`, then "
-            "`Tx.wg.copy_async(w.weights, as_tile(rounded))` and `wait_for_tmem_stores()`.",
-        ),
         result_points=5,
         oracle=problem.probabilities,
         tolerance=lambda shape: Tolerance(1e-6, problem.tolerance(shape).relative),
@@ -119,13 +105,6 @@ EXERCISES = [
     _one_block(
         id="attention.values",
         title="The output, with weights from TMEM",
-        hints=(
-            "It has the shape of step 4, with a barrier before it and no load after it.",
-            "Call `sync_with_tmem()` in all threads, before picking one. `accum` may be a run-time "
-            "condition such as `block > 0`.",
-            "Issue `Tx.gemm_async(w.output, w.weights, w.v, transB=True, accum=block > 0, "
-            'dispatch="tcgen05")`, commit to `w.accumulated`, and have everyone wait and fence.',
-        ),
         result_points=3,
         techniques=[Technique("weights from TMEM", 1, evidence.weights_not_in_tmem)],
         **_AS_ATTENTION,
@@ -133,27 +112,11 @@ EXERCISES = [
     _any_length(
         id="attention.key_loop",
         title="The loop over the keys",
-        hints=(
-            "Follow your `absorb` from step 1 line by line. The mask comes before all of it.",
-            "Blocks from `w.kv_len // TILE` on need `mask_row(x, w.kv_len - block * TILE)`. Keep "
-            "the reference scaled: compare it with `reduced[0] * SCALE`. Block 0 has no output.",
-            "For each quarter, copy `w.output[:, quarter(i)]` to `as_tile(part)`, wait, "
-            "`Tx.mul(part, part, factor)` and copy it back. Wait for the stores at the end.",
-        ),
         result_points=6,
     ),
     _any_length(
         id="attention.roles",
         title="Warp roles",
-        hints=(
-            "Read the table of barriers row by row. Each role does exactly what its name's rows "
-            "say, once for each block.",
-            "The multiplier takes K, issues, and commits `scored` and `kv_consumed`. Then it takes "
-            "V, waits for `corrected` and `weighted`, fences, issues, and commits `kv_consumed`.",
-            "Correction collects, rescales between the two fences if `block > 0`, and always calls "
-            "`cta.corrected.arrive(0)`. Budgets of 232, 96 and 64 work; set the last before "
-            "branching on `cta.warp`.",
-        ),
         result_points=6,
         techniques=[
             Technique("separate roles", 1, evidence.roles_shared),
@@ -163,15 +126,6 @@ EXERCISES = [
     _any_length(
         id="attention.ping_pong",
         title="Two tiles in ping-pong",
-        hints=(
-            "Once a row of scores is in registers, its columns are free. For the loop, read one "
-            "period off the diagram: O0, S0, O1, S1.",
-            "Take V's stage before O0 and K's before S0. Release V after O1 and K after S1. The "
-            "values accumulate when `block > 0`.",
-            "Weights at 64 and 192 and outputs at 256 and 384 fit. The reference is "
-            "`T.Select(peak > reference + threshold, peak, reference)`, the vote is on "
-            "`factor != 1`, and `exp2_cubic` takes the last `cubics` elements if there are any.",
-        ),
         domain=f"{ANY_LENGTH}; 0 to 24 cubics",
         cases=[_LOOPS[0], _LOOPS[1] | {"cubics": 0}, _LOOPS[2]],
         result_points=6,
@@ -184,13 +138,6 @@ EXERCISES = [
     _any_length(
         id="attention.causal",
         title="Causal masking",
-        hints=(
-            "Find `visible_keys` from the two diagrams. The other two methods can call it.",
-            "Query `q_len - 1` sees `kv_len` keys, and each earlier query sees one fewer. One of "
-            "the block counts rounds up and the other down.",
-            "A query sees `T.max(token + 1 + self.kv_len - self.q_len, 0)` keys. A task visits "
-            "`ceil_div` of its last query's count, but at least 1.",
-        ),
         domain=f"{ANY_LENGTH}, causal or not",
         cases=[
             _loop(1, 200, 330, HALF, causal=True),
@@ -205,13 +152,6 @@ EXERCISES = [
     _any_length(
         id="attention.grouped",
         title="Grouped-query attention",
-        hints=(
-            "Each answer is one division or one remainder. Try them on the diagram's rows.",
-            "A tile holds a whole group. In the diagram row 33 is token 1 of head 5, which reads "
-            "KV head 1.",
-            "A group is `self.heads // self.kv_heads` heads, and a row's token is "
-            "`row % self.tokens_per_tile()`.",
-        ),
         domain=GROUPED,
         cases=[
             _loop(8, 50, 100, HALF, kv_heads=2, causal=True),
@@ -226,14 +166,6 @@ EXERCISES = [
     _any_length(
         id="attention.persistent",
         title="A persistent schedule",
-        hints=(
-            "Think of dealing cards that are sorted from high to low, so that every hand has about "
-            "the same total.",
-            "In `locate` the group changes fastest, and the stretch counts down from the last. "
-            "Deal forwards on even turns and backwards on odd ones.",
-            "The stretch is `self.stretches() - 1 - task // self.head_groups()`. A CTA's place in "
-            "a turn is `T.Select(turn % 2 == 0, cta, self.ctas() - 1 - cta)`.",
-        ),
         domain=f"{GROUPED}, on any number of SMs",
         cases=[
             _loop(8, 200, 230, HALF, RISING, kv_heads=2, causal=True, sms=3),

@@ -4,8 +4,10 @@ from random import Random
 
 import torch
 
-from autograder.exercises.engines.evidence import bytes_moved
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.exercises.traces import (
+    bytes_moved,
+)
 from autograder.timing.results import Estimate
 
 _SIZES = (2, 4, 8)
@@ -56,14 +58,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.dsmem",
         title="Distributed shared memory",
-        hints=(
-            "`swap` has every line that you need, but there each CTA both sends and receives. "
-            "Here rank 0 only receives, and the others only send.",
-            "Everybody fences and meets first. A sender copies `parts[rank, :]` to the same slice "
-            "of CTA 0. Rank 0 does not send to itself.",
-            "In rank 0, thread 0 calls `received.arrive(0, (size - 1) * 128 * 4)` and all threads "
-            "wait. In the others, thread 0 issues the copy with `remote_cta_id=0`.",
-        ),
         domain="any number of groups; clusters of 2, 4 or 8",
         cases=[{"groups": 1, "size": 4}, {"groups": 3, "size": 2}, {"groups": 2, "size": 8}],
         draw=lambda random: {"groups": random.randint(1, 4), "size": random.choice(_SIZES)},
@@ -78,15 +72,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.multicast",
         title="Multicast",
-        hints=(
-            "Begin with an ordinary TMA load of all of `W`. Then narrow both slices to this "
-            "rank's rows, and add the mask.",
-            "The mask has one bit for each rank, including this one. The count of bytes is what "
-            "lands in this CTA, from all the ranks together.",
-            "Expect `32 * 64 * 4` bytes. With `first = rank * (32 // size)`, copy rows "
-            "`first : first + 32 // size` of `W` to the same rows of `Ws`, with "
-            "`cta_mask=(1 << size) - 1`.",
-        ),
         domain="clusters of 2, 4 or 8; count is a multiple of the cluster's size",
         cases=[{"count": 2, "size": 2}, {"count": 8, "size": 4}, {"count": 8, "size": 8}],
         draw=_draw_tiles,

@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from autograder.exercises.engines.evidence import programs
-from autograder.exercises.memory.evidence import used
 from autograder.exercises.spec import (
     KernelExercise,
     Shape,
@@ -16,6 +14,7 @@ from autograder.exercises.spec import (
     Tolerance,
     ValueExercise,
 )
+from autograder.exercises.traces import programs, used
 from autograder.simulator.results import Step
 from autograder.timing.results import Estimate
 
@@ -95,12 +94,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.handoff",
         title="An mbarrier hand-off",
-        hints=(
-            "Each blank is one line, and `pass_a_note` has all three. Only the count differs.",
-            "`arrive` counts once for every thread that calls it. How many threads write a value?",
-            "`loaded.init(32 * producers)`, then `loaded.arrive(0)` in the producers and "
-            "`loaded.wait(0, 0)` in the consumer.",
-        ),
         domain="1 to 7 producer warps",
         cases=[{"producers": 2}, {"producers": 1}, {"producers": 7}],
         draw=lambda random: {"producers": random.randint(1, 7)},
@@ -115,14 +108,6 @@ EXERCISES = [
     ValueExercise(
         id="engines.phases",
         title="Phases in a ring",
-        hints=(
-            "Write out items 0 to 5 of a ring with two slots. How many times has each item's slot "
-            "been used before?",
-            "That number is the lap, `item // stages`, and it is the phase that loading this item "
-            "completes. The producer waits for the phase before.",
-            "The slot is `item % stages`. The consumer's parity is `lap % 2`, and the producer's "
-            "is the other one.",
-        ),
         domain="1 to 8 stages, and up to five laps",
         cases=[{"stages": 2}, {"stages": 1}, {"stages": 3}],
         draw=lambda random: {"stages": random.randint(1, 8)},
@@ -133,14 +118,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.ring",
         title="A ring of buffers",
-        hints=(
-            "Each role is a `for item in range(items)` around its column of the table, with a "
-            "`PipelineState` of its own that it advances once per item.",
-            "The states start with the parities that `ring_position` gives for item 0. All 32 "
-            "lanes arrive, as the counts say.",
-            "The producer starts with `phase=1`: `consumed.wait`, write `slots[state.stage, lane]`,"
-            " `loaded.arrive`, `advance`. The consumer has `phase=0` and swaps the barriers.",
-        ),
         domain="1 to 40 items through 1 to 4 stages",
         cases=[{"items": 5, "stages": 2}, {"items": 4, "stages": 1}, {"items": 14, "stages": 3}],
         draw=lambda random: {"items": random.randint(1, 40), "stages": random.randint(1, 4)},

@@ -2,9 +2,12 @@
 
 import torch
 
-from autograder.exercises.engines.evidence import bytes_moved
-from autograder.exercises.memory.evidence import used
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.exercises.traces import (
+    bytes_moved,
+    flops_done,
+    used,
+)
 from autograder.timing.results import Estimate
 
 LANES = 128
@@ -52,7 +55,7 @@ def _flops(shape: Shape) -> int:
 
 
 def _not_one_product(estimate: Estimate, shape: Shape) -> str | None:
-    done = sum(usage.flops for usage in used(estimate, "tcgen05.mma"))
+    done = flops_done(estimate, "tcgen05.mma")
     if done == _flops(shape):
         return None
     return (
@@ -65,15 +68,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.tmem",
         title="A TMEM round trip",
-        hints=(
-            "The worked example has both copies and both waits. Here each copy covers only 16 of "
-            "the columns of `parked`.",
-            "An allocation is a power of two, and at least 32. Chunk `j` is columns `16 * j` up to "
-            "`16 * j + 16`. The destination of a copy comes first.",
-            "`columns = max(32, 1 << (n - 1).bit_length())`. The store is "
-            "`Tx.wg.copy_async(parked[:, 16 * j : 16 * j + 16], chunk[:, :])` and then "
-            "`wait_for_tmem_stores()`. The load mirrors it.",
-        ),
         domain="128 rows of n float32 values, n a multiple of 16 from 16 to 512",
         cases=[{"n": 16}, {"n": 48}, {"n": 128}, {"n": 272}],
         draw=lambda random: {"n": 16 * random.randint(1, 32)},
@@ -92,16 +86,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.mma",
         title="One tensor-core tile",
-        hints=(
-            "There are three steps: one thread starts the MMA, everybody waits for it, and the "
-            "warpgroup copies the result from TMEM to registers.",
-            "The thread that issues `Tx.gemm_async` must also call `multiplied.arrive(0)`. All "
-            "threads wait, outside the `if`. The copy out of TMEM has a wait of its own.",
-            "Under `if warp == 0:` and `if T.cuda.elect_sync():`, call `Tx.gemm_async(acc[:, :], "
-            'As[:, :], Bs[:, :], accum=False, dispatch="tcgen05")` and arrive. Then come '
-            "`multiplied.wait(0, 0)`, `fence_after_sync()`, the `Tx.wg.copy_async` into `rows`, "
-            "and `wait_for_tmem_loads()`.",
-        ),
         domain="A is 128 x k and B is n x k in float16; n is 32, 64 or 128; k is 64 to 256 by 64",
         cases=[{"n": 32, "k": 128}, {"n": 128, "k": 64}],
         draw=lambda random: {"n": random.choice((32, 64, 128)), "k": 64 * random.randint(1, 4)},

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from autograder.exercises.engines.evidence import not_by_tma, programs
-from autograder.exercises.memory.evidence import conflicted, used
+from autograder.exercises.memory.evidence import conflicted
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.exercises.traces import bytes_moved, executions, programs
 from autograder.timing.results import Estimate
 
 _RUN = 64
@@ -24,8 +24,18 @@ def _draw_addends(random: Random) -> Shape:
     return {"m": height * random.randint(1, 3), "n": 64 * random.randint(1, 3), "height": height}
 
 
+def _not_by_tma(estimate: Estimate, instruction: str, size: int) -> str | None:
+    """Says so unless `instruction` moved exactly `size` bytes over the grid."""
+    moved = bytes_moved(estimate, instruction)
+    if moved == size:
+        return None
+    verb = "loaded" if instruction == "tma.load" else "stored"
+    advice = "One thread should issue each copy." if moved > size else "Let TMA move all of it."
+    return f"TMA {verb} {moved:,} bytes, and the data is {size:,}. {advice}"
+
+
 def _not_both_in_flight(estimate: Estimate, shape: Shape) -> str | None:
-    if missing := not_by_tma(estimate, "tma.load", shape["m"] * shape["n"] * (4 + 2)):
+    if missing := _not_by_tma(estimate, "tma.load", shape["m"] * shape["n"] * (4 + 2)):
         return missing
     for steps in programs(estimate):
         names = [step.instruction for step in steps]
@@ -41,7 +51,7 @@ def _matrix(shape: Shape, generator: torch.Generator) -> Tensors:
 
 
 def _not_stored(estimate: Estimate, shape: Shape) -> str | None:
-    return not_by_tma(estimate, "tma.store", shape["m"] * shape["n"] * 4)
+    return _not_by_tma(estimate, "tma.store", shape["m"] * shape["n"] * 4)
 
 
 def _batch(shape: Shape, generator: torch.Generator) -> Tensors:
@@ -56,7 +66,7 @@ def _run_sums(given: Tensors, shape: Shape, rows: Any) -> Tensors:
 
 
 def _not_one_box(estimate: Estimate, shape: Shape) -> str | None:
-    issued = sum(usage.count for usage in used(estimate, "tma.load"))
+    issued = executions(estimate, "tma.load")
     ctas = estimate.launch.ctas if estimate.launch else 1
     if issued == ctas:
         return None
@@ -67,14 +77,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.tma_load",
         title="A TMA load with byte counting",
-        hints=(
-            "Follow `one_box`: one thread announces the bytes and issues the copies, and every "
-            "thread waits.",
-            "Arrive once, with the bytes of both tiles together. Their elements differ in size.",
-            "Under `if thread == 0:`, call `loaded.arrive(0, height * 64 * (4 + 2))`, then copy "
-            "`A[top : top + height, left : left + 64]` to `As[:, :]`, and likewise `B`. Outside "
-            "the `if`, call `loaded.wait(0, 0)`.",
-        ),
         domain="height is 8, 16, 32 or 64 and divides m; n is a multiple of 64",
         cases=[{"m": 8, "n": 64, "height": 8}, {"m": 64, "n": 192, "height": 32}],
         draw=_draw_addends,
@@ -88,15 +90,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.tma_store",
         title="A TMA store with its fence and drain",
-        hints=(
-            "Take the two hazards in turn. Each needs a `cta_sync`, because one thread issues the "
-            "store and all of them write the tile.",
-            "The order is: fence, barrier, store, commit, drain, barrier. Which of those are for "
-            "one thread only?",
-            "All threads call `fence_for_engines()` and `T.cuda.cta_sync()`. Thread 0 copies "
-            "`tile[:, :]` to `Y[top : top + 32, left : left + 64]`, then calls `commit_stores()` "
-            "and `wait_for_store_reads(0)`. All threads meet again.",
-        ),
         domain="m is a multiple of 32 and n of 64",
         cases=[{"m": 32, "n": 128}, {"m": 96, "n": 64}, {"m": 64, "n": 320}],
         draw=lambda random: {"m": 32 * random.randint(1, 3), "n": 64 * random.randint(2, 5)},
@@ -110,15 +103,6 @@ EXERCISES = [
     KernelExercise(
         id="engines.tma_box",
         title="A swizzled box with ragged edges",
-        hints=(
-            "Write the load as if the box were wholly inside `X`. For the layout: how many bytes "
-            "is a row of the box?",
-            "The slices start at `front`, `top` and `left`, and always have the box's full size. "
-            "So does the count of bytes.",
-            'The layout is `mma_shared_layout("float16", SwizzleMode.SWIZZLE_128B_ATOM, '
-            "(2, 32, 64))`. Expect 8,192 bytes, and copy `X[front : front + 2, top : top + 32, "
-            'left : left + 64]` with `dispatch="tma_explicit"`.',
-        ),
         domain="any batch and rows; columns is a multiple of 8",
         cases=[
             {"batch": 1, "rows": 5, "columns": 8},

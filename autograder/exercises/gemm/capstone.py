@@ -51,15 +51,6 @@ def _draw(random: Random) -> Shape:
 CAPSTONE = KernelExercise(
     id="gemm.capstone",
     title="A fused layer",
-    hints=(
-        "Start from rung 11, whose epilogue is hidden behind the next tile. Its loader and issuer "
-        "need no change for ragged shapes.",
-        "Round the tile counts up, and do the arithmetic between `read_sums` and the cast. All "
-        "threads need the same biases, and the last tile's columns run past the end of `bias`.",
-        'Before `cta.open()`, take `biases = cta.pool.alloc((256,), "float32")`. For each tile, '
-        "let each writer thread fetch two of them with the index clamped by `T.min`, and sync the "
-        "warpgroup. Then `x * rcp(1 + ex2(-x * log2(e)))` is SiLU.",
-    ),
     domain="M is at least 2, N and K are multiples of 8, and there are at least 2 SMs",
     cases=[shape(300, 520, 456, sms=2), shape(3, 40, 24, sms=4)],
     draw=_draw,

@@ -1,26 +1,26 @@
 """Each rung's technique, read from what the timed kernel did. Each says what is missing."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from itertools import groupby
 
-from autograder.exercises.spec import Shape
-from autograder.simulator.results import Step
-from autograder.timing.results import Estimate, Span
-
-Missing = Callable[[Estimate, Shape], str | None]
+from autograder.exercises.spec import Missing, Shape
+from autograder.exercises.traces import (
+    bytes_moved,
+    doubled_duty,
+    share_overlapping,
+    spans,
+    steps,
+    used,
+)
+from autograder.timing.results import Estimate
 
 SMS = 148
 BUDGET = 192 * 1024
 STAGE_BYTES = 2 * 128 * 64 * 2
 
 
-def all_of(*tests: Missing) -> Missing:
-    return lambda modelled, shape: next(filter(None, (t(modelled, shape) for t in tests)), None)
-
-
 def sums_stay_in_tmem(modelled: Estimate, shape: Shape) -> str | None:
-    reads = _bytes(modelled, "tcgen05.ld") / (4 * shape["M"] * shape["N"])
+    reads = bytes_moved(modelled, "tcgen05.ld") / (4 * shape["M"] * shape["N"])
     if reads < 2:
         return None
     return (
@@ -40,19 +40,19 @@ def fills_the_card(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def loads_by_tma(modelled: Estimate, shape: Shape) -> str | None:
-    if _bytes(modelled, "tma.load") > 10 * _bytes(modelled, "ld.global", "cp.async"):
+    if bytes_moved(modelled, "tma.load") > 10 * bytes_moved(modelled, "ld.global", "cp.async"):
         return None
     return "Threads still load the operands. Have TMA load both `A` and `B`."
 
 
 def stores_by_tma(modelled: Estimate, shape: Shape) -> str | None:
-    if _bytes(modelled, "tma.store") > 10 * _bytes(modelled, "st.global"):
+    if bytes_moved(modelled, "tma.store") > 10 * bytes_moved(modelled, "st.global"):
         return None
     return "Threads still store `D`. Put the tile in shared memory and have TMA store it."
 
 
 def loads_run_ahead(modelled: Estimate, shape: Shape) -> str | None:
-    share = _covered(_spans(modelled, "mma"), _spans(modelled, "load"))
+    share = share_overlapping(spans(modelled, "mma"), spans(modelled, "load"))
     if share >= 0.25:
         return None
     return (
@@ -97,17 +97,12 @@ def separate(*instructions: str) -> Missing:
     jobs = {"tma.load": "loads", "tcgen05.mma": "issues MMAs", "tcgen05.ld": "reads the sums"}
 
     def missing(modelled: Estimate, shape: Shape) -> str | None:
-        duties = defaultdict(list)
-        for instruction in instructions:
-            uses = [use for use in modelled.usage if use.instruction == instruction]
-            for warp in set().union(*(use.warps for use in uses)):
-                duties[warp].append(jobs[instruction])
-        for warp, own in sorted(duties.items()):
-            if len(own) > 1:
-                return (
-                    f"Warp {warp} {', '.join(own[:-1])} and {own[-1]}, so a wait in one job holds "
-                    "up the others. Give each role warps of its own."
-                )
+        if doubled := doubled_duty(modelled, {name: jobs[name] for name in instructions}):
+            warp, own = doubled
+            return (
+                f"Warp {warp} {', '.join(own[:-1])} and {own[-1]}, so a wait in one job holds "
+                "up the others. Give each role warps of its own."
+            )
         return None
 
     return missing
@@ -115,10 +110,11 @@ def separate(*instructions: str) -> Missing:
 
 def deep_ring(modelled: Estimate, shape: Shape) -> str | None:
     assert modelled.launch
-    boxes = {step.detail["shared"]: step.detail["bytes"] for step in _steps(modelled, "tma.load")}
-    ring, used = sum(boxes.values()), modelled.launch.shared_bytes
-    if used > BUDGET:
-        return f"The CTA uses {used:,} bytes of shared memory, over the budget of {BUDGET:,}."
+    loads = steps(modelled, "tma.load", cta=0)
+    boxes = {step.detail["shared"]: step.detail["bytes"] for step in loads}
+    ring, taken = sum(boxes.values()), modelled.launch.shared_bytes
+    if taken > BUDGET:
+        return f"The CTA uses {taken:,} bytes of shared memory, over the budget of {BUDGET:,}."
     if ring < 4 * STAGE_BYTES:
         return (
             f"The loads cycle through {ring // 1024} KiB, which is {ring / STAGE_BYTES:g} stages. "
@@ -128,7 +124,7 @@ def deep_ring(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def paired_mma(modelled: Estimate, shape: Shape) -> str | None:
-    mmas = [use for use in modelled.usage if use.instruction == "tcgen05.mma"]
+    mmas = used(modelled, "tcgen05.mma")
     if mmas and all(use.detail["cta_group"] == 2 for use in mmas):
         return None
     return (
@@ -148,7 +144,7 @@ def shared_operand(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def alternating_accumulators(modelled: Estimate, shape: Shape) -> str | None:
-    mmas = _steps(modelled, "tcgen05.mma")
+    mmas = steps(modelled, "tcgen05.mma", cta=0)
     columns = [step.detail["column"] for step in mmas if step.warp == mmas[0].warp]
     runs = [len(list(run)) for _, run in groupby(columns)]
     if len(runs) > 1 and runs[0] >= shape["K"] // 16:
@@ -160,9 +156,9 @@ def alternating_accumulators(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def hidden_epilogue(modelled: Estimate, shape: Shape) -> str | None:
-    mmas = _spans(modelled, "mma")
-    stores = [span for span in _spans(modelled, "store") if span.start < mmas[-1].end]
-    if _covered(stores, mmas) >= 0.5:
+    mmas = spans(modelled, "mma")
+    stores = [span for span in spans(modelled, "store") if span.start < mmas[-1].end]
+    if share_overlapping(stores, mmas) >= 0.5:
         return None
     return (
         "The tensor core stands still while tiles are stored. The issuer should wait only for the "
@@ -171,7 +167,7 @@ def hidden_epilogue(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def steals_tiles(modelled: Estimate, shape: Shape) -> str | None:
-    requests = len(_steps(modelled, "clc.try_cancel"))
+    requests = len(steps(modelled, "clc.try_cancel", cta=0))
     if requests > 1:
         return None
     return (
@@ -180,29 +176,10 @@ def steals_tiles(modelled: Estimate, shape: Shape) -> str | None:
     )
 
 
-def _bytes(modelled: Estimate, *instructions: str) -> int:
-    return sum(use.bytes for use in modelled.usage if use.instruction in instructions)
-
-
-def _steps(modelled: Estimate, instruction: str) -> list[Step]:
-    """The first CTA's."""
-    return [step for step in modelled.trace if step.instruction == instruction and step.cta == 0]
-
-
-def _spans(modelled: Estimate, kind: str) -> list[Span]:
-    return sorted((span for span in modelled.timeline if span.kind == kind), key=lambda s: s.start)
-
-
-def _covered(spans: list[Span], others: list[Span]) -> float:
-    """The share of `spans` that overlap one of `others`."""
-    overlapping = sum(any(o.start < s.end and s.start < o.end for o in others) for s in spans)
-    return overlapping / max(len(spans), 1)
-
-
 def _tiles_loaded(modelled: Estimate) -> list[tuple[int, ...]]:
     """The first CTA's tiles in order, from the rows at which its loads of each operand start."""
     rows = defaultdict(list)
-    for step in _steps(modelled, "tma.load"):
+    for step in steps(modelled, "tma.load", cta=0):
         k, row = [*step.detail["coordinates"], 0][:2]
         if k == 0:
             rows[step.buffer].append(row // 128)

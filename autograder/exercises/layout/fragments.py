@@ -4,7 +4,6 @@ import torch
 
 from autograder.exercises.layout.mappings import Rule
 from autograder.exercises.layout.placement import Place, Placement, place
-from autograder.exercises.memory.evidence import described, used
 from autograder.exercises.spec import (
     KernelExercise,
     Shape,
@@ -12,6 +11,10 @@ from autograder.exercises.spec import (
     Tensors,
     Tolerance,
     ValueExercise,
+)
+from autograder.exercises.traces import (
+    described,
+    used,
 )
 from autograder.timing.results import Estimate
 
@@ -91,12 +94,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.fragment",
         title="An MMA register fragment",
-        hints=(
-            "Start from `block`. The row gains one digit in front, and so does the column.",
-            "The extents are `(2, 8, n // 8, 4, 2)`. The two new digits move along the registers.",
-            "The lower block is 2 registers further on, and the next accumulator 4. The other "
-            "three strides are those of `block`.",
-        ),
         domain="n a multiple of 8 up to 64",
         cases=[{"n": 16}, {"n": 8}, {"n": 40}],
         draw=lambda random: {"n": 8 * random.randint(1, 8)},
@@ -107,12 +104,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.tmem",
         title="The TMEM accumulator layout",
-        hints=(
-            "Split the row into two digits: which warp, and which of that warp's rows.",
-            "The extents are `(4, m // 4, n)`. The next warp's lanes begin 32 further on, however "
-            "many rows there are.",
-            "The strides are `(32 @ TLane, 1 @ TLane, 1 @ TCol)`. Add `first_column @ TCol`.",
-        ),
         domain="m is 64 or 128, n a multiple of 8 up to 32, first_column from 0 to 480",
         cases=[{"m": 64, "n": 8, "first_column": 8}, {"m": 128, "n": 24, "first_column": 256}],
         draw=lambda random: {
@@ -127,15 +118,6 @@ EXERCISES = [
     KernelExercise(
         id="layout.ldmatrix",
         title="ldmatrix into mma.sync",
-        hints=(
-            "For `a`, write down the row and column at which each of the four blocks starts. Lane "
-            "`l` points at row `l % 8` of block `l // 8`.",
-            "That makes the row `lane % 16` and the column `16 * step + lane // 16 * 8`, plus "
-            "`16 * warp` rows in `As`. If `Bs` is loaded the same way, which two registers hold "
-            "its rows 0 to 7?",
-            "The first MMA takes `b[0], b[2]` and the second `b[1], b[3]`. For the layout, return "
-            '`mma_shared_layout("float16", SwizzleMode.SWIZZLE_128B_ATOM, (rows, k))`.',
-        ),
         domain="A is m x k and B is 16 x k in float16; m is a multiple of 64; k is 64 or 128",
         cases=[{"m": 64, "k": 64}, {"m": 128, "k": 128}],
         draw=lambda random: {"m": 64 * random.randint(1, 4), "k": random.choice((64, 128))},

@@ -64,13 +64,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.strides",
         title="Shapes and strides",
-        hints=(
-            "A stride answers one question: if this index grows by one, how many elements further "
-            "on in memory am I?",
-            "The extents are `(heads, tokens, dim)`, in the order of the index. Between one token "
-            "and the next lie all the heads of a token.",
-            "The strides are `dim` for the head, `heads * dim` for the token, and 1 for `d`.",
-        ),
         domain="heads, tokens and dim from 1 to 16",
         cases=[
             {"heads": 2, "tokens": 3, "dim": 4},
@@ -85,13 +78,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.tiles",
         title="Tiling with TileLayout",
-        hints=(
-            "`halves` splits the column into two digits. Here the row splits too.",
-            "The four digits, in order, are: tile row, row in the tile, tile column, column in the "
-            "tile. For each, how far does one step move in memory?",
-            "The extents are `(rows // height, height, columns // width, width)`. One tile to the "
-            "right is `height * width` further on, and one tile down is `height * columns`.",
-        ),
         domain="tiles that divide a matrix of at most 32 x 32",
         cases=[
             {"rows": 4, "columns": 12, "height": 2, "width": 4},
@@ -106,14 +92,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.named_axes",
         title="Named axes",
-        hints=(
-            "Each line of the rule is one digit of the element's row-major number. The first line "
-            "is the digit that varies fastest.",
-            "The extents are `(rounds, 4, 32, 4)`, where a round is 512 elements. Which axis does "
-            "each digit move along?",
-            "The warp's stride is `1 @ warpid` and the lane's `1 @ laneid`. The others are plain "
-            "numbers: 1 within a vector, and 4 from one round to the next.",
-        ),
         domain="32, 64 or 128 columns, and 512, 1,024, 1,536 or 2,048 elements",
         cases=[
             {"rows": 32, "columns": 32},
@@ -128,14 +106,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.replicas",
         title="Replicas and offsets",
-        hints=(
-            "First place each bias in the leftmost warp of its row, as if `first_warp` were 0. "
-            "Then add the copies, and then the shift.",
-            "The index splits into `(down, 32)`. One row down the grid is `across` warps further "
-            "on, and the copies are one warp apart.",
-            "Add `R[across : 1 @ warpid]` and `first_warp @ warpid` to "
-            "`S[(down, 32) : (across @ warpid, 1 @ laneid)]`.",
-        ),
         domain="down and across from 1 to 4, first_warp from 0 to 4",
         cases=[
             {"down": 2, "across": 3, "first_warp": 1},

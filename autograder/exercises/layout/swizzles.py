@@ -12,9 +12,13 @@ from autograder.core.findings import fault
 from autograder.exercises.layout.banks import CHUNK_BYTES, hardware_swizzle, wavefronts
 from autograder.exercises.layout.mappings import Rule
 from autograder.exercises.layout.placement import Place, Placement, place
-from autograder.exercises.memory.evidence import conflicted, described, uncoalesced, used
+from autograder.exercises.memory.evidence import conflicted, uncoalesced
 from autograder.exercises.memory.first_kernels import TRANSPOSE
 from autograder.exercises.spec import Shape, Technique, ValueExercise
+from autograder.exercises.traces import (
+    described,
+    used,
+)
 from autograder.timing.results import Estimate
 
 _ITEMSIZES = (1, 2, 4)
@@ -144,12 +148,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.padding",
         title="Padding",
-        hints=(
-            "Count in chunks. If rows are `s` chunks apart, in which group does row `r` start?",
-            "`r * s % 8` takes eight different values only for some `s`. Try 2, 3, 4 and 5.",
-            "Round the row's length in chunks up to an odd number, and turn it back into elements: "
-            "a chunk is `16 // itemsize` of them. That is the first stride, and the second is 1.",
-        ),
         domain="8 or 16 rows of 1 to 16 chunks; elements of 1, 2 or 4 bytes",
         cases=[
             {"rows": 8, "columns": 64, "itemsize": 2},
@@ -165,12 +163,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.xor",
         title="An XOR swizzle by hand",
-        hints=(
-            "Solve it for `vector = 1` first. What keeps `row ^ column` below 32?",
-            "With wider vectors, do the same to the vector's number, `column // vector`, and leave "
-            "`column % vector` alone. A row has `32 // vector` vectors.",
-            "XOR the column with `row % (32 // vector) * vector`.",
-        ),
         domain="64 rows of 32 floats, read in vectors of 1, 2 or 4",
         cases=[{"vector": 4}, {"vector": 2}, {"vector": 1}],
         draw=lambda random: {"vector": random.choice((1, 2, 4))},
@@ -181,14 +173,6 @@ EXERCISES = [
     ValueExercise(
         id="layout.swizzles",
         title="The 32, 64 and 128-byte swizzles",
-        hints=(
-            "Read the three numbers from the table as if elements were bytes. Which of them "
-            "changes when elements are larger?",
-            "`keep` is the logarithm of the elements in a chunk, and `bits` that of the chunks in "
-            "a row. How far is bit 7 from bit 4?",
-            "`ComposeLayout(keep, bits, 3, TileLayout(S[(rows, row_bytes // itemsize)]))`, with "
-            "`keep` from `16 // itemsize` and `bits` from `row_bytes // 16`.",
-        ),
         domain="8, 16 or 24 rows of 32, 64 or 128 bytes; elements of 1, 2 or 4 bytes",
         cases=[
             {"rows": 16, "row_bytes": row_bytes, "itemsize": itemsize}
@@ -207,15 +191,7 @@ EXERCISES = [
         TRANSPOSE,
         id="layout.transpose",
         title="A conflict-free transpose without padding",
-        hints=(
-            "The second blank is two loops of four with a `cta_sync` between them. The first "
-            "copies `turned[j, :]` into the tile. The second mirrors the given load.",
-            "Eight lanes write rows 0, 4, 8 and so on up to 28. With 64 floats to a row, write "
-            "those offsets in binary. The bank group is bits 2, 3 and 4.",
-            "The layout is `ComposeLayout(2, 3, 6, TileLayout(S[(64, 64)]))`. Write "
-            "`tile[4 * x + j, 4 * y : 4 * y + 4]`, then read `tile[4 * y + i, 4 * x : 4 * x + 4]` "
-            "and store it in row `left + 4 * y + i` of `B`.",
-        ),
+        hints=(),
         result_points=4,
         techniques=[
             Technique("coalesced loads and stores", 1, _wasted_sectors),

@@ -1,7 +1,10 @@
 """What a kernel did with memory, read from its estimate. Each test says what is missing."""
 
 from autograder.exercises.spec import Shape
-from autograder.simulator.results import Usage
+from autograder.exercises.traces import (
+    described,
+    used,
+)
 from autograder.timing.results import Estimate
 
 SECTOR_BYTES = 32
@@ -9,21 +12,6 @@ SECTOR_BYTES = 32
 WASTE_ALLOWED = 1.1
 NARROW_SHARE = 0.01
 WIDE_BYTES = 16
-
-
-def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
-    return [
-        usage
-        for usage in estimate.usage
-        if usage.instruction in instructions and usage.count and buffer in (None, usage.buffer)
-    ]
-
-
-def described(usage: Usage) -> str:
-    """Such as "the load from A on line 7"."""
-    action = "store to" if usage.instruction.startswith("st") else "load from"
-    line = f" on line {usage.location.line}" if usage.location else ""
-    return f"the {action} {usage.buffer or 'memory'}{line}"
 
 
 def uncoalesced(estimate: Estimate, shape: Shape) -> str | None:

@@ -27,12 +27,6 @@ def _diagnose_transpose(tensors: Tensors, shape: Shape) -> str | None:
 VECTOR_ADD = KernelExercise(
     id="memory.vector_add",
     title="Vector add with a ragged tail",
-    hints=(
-        "Start from the last two lines of `double`. Which threads have no element to add?",
-        "This thread's element is `i = cta * 256 + thread`. In the last CTA, `i` can be `n` or "
-        "more, and a plain `if` works inside a kernel.",
-        "Compute `i`, then under `if i < n:` store `A[i] + B[i]` in `C[i]`.",
-    ),
     domain="any n from 1 up",
     cases=[{"n": 1}, {"n": 1000}, {"n": 1024}],
     draw=lambda random: {"n": random.randint(257, 3000)},
@@ -47,15 +41,6 @@ VECTOR_ADD = KernelExercise(
 TRANSPOSE = KernelExercise(
     id="memory.transpose",
     title="Transpose through shared memory",
-    hints=(
-        "Split the loop of `direct_transpose` in two: one from `A` into a shared tile, one from "
-        "the tile into `B`. `reverse_runs` shows what goes between them.",
-        "Keep `x` in the last index of both `A` and `B`, and swap the indices of the tile instead. "
-        "For the conflict: with rows of 65 floats, which banks does a column lie in?",
-        'Allocate `T.alloc_shared((64, 65), "float32")`. Fill `tile[row, x]` from '
-        "`A[top + row, left + x]`, call `T.cuda.cta_sync()`, then store `tile[x, row]` in "
-        "`B[left + row, top + x]`.",
-    ),
     domain="m and n are multiples of 64",
     cases=[{"m": 64, "n": 64}, {"m": 128, "n": 192}],
     draw=lambda random: {"m": 64 * random.randint(1, 4), "n": 64 * random.randint(1, 4)},

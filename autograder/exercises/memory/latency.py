@@ -6,9 +6,21 @@ from random import Random
 
 import torch
 
-from autograder.exercises.memory.evidence import WIDE_BYTES, described, narrow, uncoalesced, used
+from autograder.exercises.memory.evidence import WIDE_BYTES, narrow, uncoalesced
 from autograder.exercises.memory.predictions import Numbers, judged_by, observe
-from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, ValueExercise
+from autograder.exercises.spec import (
+    KernelExercise,
+    Shape,
+    Technique,
+    Tensors,
+    ValueExercise,
+    all_of,
+)
+from autograder.exercises.traces import (
+    described,
+    executions,
+    used,
+)
 from autograder.timing.results import Estimate
 
 WORDS_PER_LINE = 32
@@ -42,7 +54,7 @@ def _diagnose_chase(tensors: Tensors, shape: Shape) -> str | None:
 
 
 def _not_chased(estimate: Estimate, shape: Shape, instruction: str, memory: str) -> str | None:
-    loads = sum(usage.count for usage in used(estimate, instruction))
+    loads = executions(estimate, instruction)
     if loads != shape["hops"]:
         return (
             f"The kernel makes {loads:,} loads from {memory} memory for {shape['hops']:,} hops. "
@@ -67,11 +79,6 @@ CHASES = [{"slots": 32, "hops": 5}, {"slots": 96, "hops": 101}]
 CHASE_SHARED = KernelExercise(
     id="memory.chase_shared",
     title="A pointer chase in shared memory",
-    hints=(
-        "The Python loop above the exercise is nearly the kernel. Who should run it?",
-        "Put everything under `if thread == 0:`, and start with `position = T.int32(0)`.",
-        "Repeat `position = ring[position]` in a `range(hops)` loop, then set `End[0] = position`.",
-    ),
     domain="slots is a multiple of 32, up to 1,024; any number of hops",
     cases=CHASES,
     draw=_draw_chase,
@@ -93,12 +100,6 @@ CHASE_SHARED = KernelExercise(
 CHASE_GLOBAL = KernelExercise(
     id="memory.chase_global",
     title="A pointer chase in the L2 and HBM",
-    hints=(
-        "Take your loop from the last exercise, and the load from `fetch_seventh`.",
-        "One variable can be both the load's destination and its index.",
-        "In a `range(hops)` loop, call "
-        "`T.ptx.ld.global_.cg.s32(position, Next.ptr_to([position]))`. Then store `position`.",
-    ),
     domain="any number of slots and of hops",
     cases=CHASES,
     draw=_draw_chase,
@@ -129,11 +130,6 @@ def _loads_advice(got: Numbers, shape: Shape) -> str:
 LITTLES_LAW = ValueExercise(
     id="memory.littles_law",
     title="Little's law",
-    hints=(
-        "Follow the worked example: the card's bytes, then one SM's, then one thread's.",
-        "One load in every thread puts `sms * threads * width` bytes in flight.",
-        "Divide `bandwidth * latency` by `sms * threads * width`, and round up with `np.ceil`.",
-    ),
     domain="any positive figures",
     cases=[
         {"bandwidth": 3e12, "latency": 600e-9, "sms": 132, "threads": 1024, "width": 4},
@@ -173,12 +169,6 @@ def _diagnose_tail(tensors: Tensors, shape: Shape) -> str | None:
 WIDE_COPY = KernelExercise(
     id="memory.wide_copy",
     title="A 16-byte copy",
-    hints=(
-        "Start from `double_by_fours`. Decide once per thread whether all four elements exist.",
-        "Use `if first + 4 <= n:` around the vectorized loop, and copy the rest under `else:`.",
-        "Name `first` with `T.let`. In the `else:` branch, loop over `T.unroll(3)` and copy "
-        "element `first + k` only if it is below `n`.",
-    ),
     domain="any n from 1 up",
     cases=[{"n": 3}, {"n": 1030}, {"n": 2048}],
     draw=lambda random: {"n": random.randint(1025, 5000)},
@@ -219,13 +209,6 @@ def _draw_tuned(random: Random) -> Shape:
 TUNED_COPY = KernelExercise(
     id="memory.tuned_copy",
     title="The tuned copy",
-    hints=(
-        "Write two loops over the slices: one that only loads, and one that only stores.",
-        "Hold the values in a local array of `depth` by 4. Slice `part` starts 1,024 floats after "
-        "the one before it.",
-        "For `part` in `T.unroll(depth)` and `k` in `T.vectorized(4)`, set `held[part, k] = "
-        "A[first + part * 1024 + k]`. Then repeat both loops to store into `B`.",
-    ),
     domain="depth from 1 to 16; n is a multiple of ctas * depth * 1024",
     cases=[{"n": 2048, "ctas": 1, "depth": 2}, {"n": 12288, "ctas": 2, "depth": 3}],
     draw=_draw_tuned,
@@ -235,11 +218,7 @@ TUNED_COPY = KernelExercise(
     timed={"n": 296 * 8 * 1024 * 6, "ctas": 296, "depth": 8},
     result_points=3,
     techniques=[
-        Technique(
-            "coalesced 16-byte loads and stores",
-            1,
-            lambda estimate, shape: narrow(estimate, shape) or uncoalesced(estimate, shape),
-        ),
+        Technique("coalesced 16-byte loads and stores", 1, all_of(narrow, uncoalesced)),
         Technique("all loads in flight before the first store", 2, _shallow),
     ],
     speed_points=2,

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from autograder.exercises.memory.evidence import narrow, used
+from autograder.exercises.memory.evidence import narrow
 from autograder.exercises.memory.predictions import Numbers, judged_by, observe
 from autograder.exercises.spec import (
     KernelExercise,
@@ -13,6 +13,11 @@ from autograder.exercises.spec import (
     Tensors,
     Tolerance,
     ValueExercise,
+)
+from autograder.exercises.traces import (
+    bytes_moved,
+    executions,
+    used,
 )
 from autograder.timing.results import Estimate
 
@@ -49,7 +54,7 @@ def _diagnose_sum(tensors: Tensors, shape: Shape) -> str | None:
 
 def _per_warp(estimate: Estimate, shape: Shape, *instructions: str) -> float:
     warps = shape["rows"] * shape.get("warps", 1)
-    return sum(usage.count for usage in used(estimate, *instructions)) / warps
+    return executions(estimate, *instructions) / warps
 
 
 def _no_butterfly(estimate: Estimate, shape: Shape) -> str | None:
@@ -73,12 +78,6 @@ def _heavy_exchange(estimate: Estimate, shape: Shape) -> str | None:
 WARP_SUM = KernelExercise(
     id="memory.warp_sum",
     title="Sum across a warp",
-    hints=(
-        "`pair_max` is one step of five. Add instead of taking the maximum.",
-        "The distances are 1, 2, 4, 8 and 16, and each step shuffles the sum so far.",
-        "For `step` in `T.unroll(5)`, add "
-        "`T.cuda.__shfl_xor_sync(EVERY_LANE, total[0], 1 << step, 32)` to `total[0]`.",
-    ),
     domain="any number of rows of 32",
     cases=[{"rows": 1}, {"rows": 5}],
     draw=lambda random: {"rows": random.randint(2, 9)},
@@ -95,12 +94,6 @@ WARP_SUM = KernelExercise(
 CTA_SUM = KernelExercise(
     id="memory.cta_sum",
     title="Sum across a CTA",
-    hints=(
-        "Follow the three steps in order. Which of them does only one lane carry out?",
-        "Lane 0 writes `partial[warp]`. The barrier comes after that, outside the `if`.",
-        "Call `warp_sum(total)`, store under `if lane == 0:`, and call `T.cuda.cta_sync()`. Then "
-        "set `total[0]` to zero and add each `partial[other]` to it.",
-    ),
     domain="any number of rows; 1 to 32 warps",
     cases=[{"rows": 1, "warps": 2}, {"rows": 3, "warps": 5}, {"rows": 2, "warps": 32}],
     draw=lambda random: {"rows": random.randint(1, 3), "warps": random.randint(1, 32)},
@@ -132,12 +125,6 @@ def _placing_advice(got: Numbers, shape: Shape) -> str:
 ROOFLINE = ValueExercise(
     id="memory.roofline",
     title="Place a matrix multiply on the roofline",
-    hints=(
-        "Count as for the vector add: operations first, then bytes, then divide.",
-        "Each of the `m * n` outputs takes `k` multiply-adds. Each element has 2 bytes.",
-        "The intensity is `2 * m * n * k` over `2 * (m * k + k * n + m * n)`. Return it with "
-        "`min(peak_flops, intensity * bandwidth)`.",
-    ),
     domain="any positive sizes and rates",
     cases=[
         {"m": m, "n": n, "k": k, "peak_flops": 2.25e15, "bandwidth": 8e12}
@@ -185,7 +172,7 @@ def _reads_again(estimate: Estimate, shape: Shape) -> str | None:
     # By size, not by name: an answer may rename its parameters.
     row_bytes = shape["rows"] * shape["width"] * 2
     loaded = {
-        buffer: sum(usage.bytes for usage in used(estimate, "ld.global", buffer=buffer))
+        buffer: bytes_moved(estimate, "ld.global", buffer=buffer)
         for buffer in {usage.buffer for usage in used(estimate, "ld.global")}
     }
     for buffer, count in sorted(loaded.items()):
@@ -200,14 +187,6 @@ def _reads_again(estimate: Estimate, shape: Shape) -> str | None:
 RMSNORM = KernelExercise(
     id="memory.rmsnorm",
     title="RMSNorm at memory speed",
-    hints=(
-        "Steps 1 and 3 are the two loops of the tuned copy, with 8 elements in place of 4.",
-        "After `cta_sum(total, warp, lane, 4)`, every thread can compute "
-        "`scale = T.rsqrt(total[0] / width + 1e-5)`. Convert to float32 before you square.",
-        "Load `held[part, k] = X[row, part * 1024 + thread * 8 + k]` and sum the squares. Then, "
-        "for each part, write three loops over `k`: load `weights`; set `held[part, k]` to "
-        "`T.float16(T.float32(held[part, k]) * scale * T.float32(weights[k]))`; store to `Y`.",
-    ),
     domain="any number of rows; width is a multiple of 1,024, up to 8,192",
     cases=[{"rows": 3, "width": 1024}, {"rows": 4, "width": 3072}],
     draw=lambda random: {"rows": random.randint(3, 6), "width": 1024 * random.randint(1, 8)},

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from autograder.exercises.memory.evidence import SECTOR_BYTES, conflicted, used
+from autograder.exercises.memory.evidence import SECTOR_BYTES, conflicted
 from autograder.exercises.memory.predictions import Numbers, judged_by, observe
 from autograder.exercises.spec import (
     KernelExercise,
@@ -12,6 +12,10 @@ from autograder.exercises.spec import (
     Tensors,
     Tolerance,
     ValueExercise,
+)
+from autograder.exercises.traces import (
+    steps,
+    used,
 )
 from autograder.timing.results import Estimate
 
@@ -41,8 +45,8 @@ def _not_own_rows(estimate: Estimate, shape: Shape) -> str | None:
             f"The launch has {launch.ctas} CTAs of {launch.threads} threads, where the task asks "
             f"for {shape['ctas']} of {threads}."
         )
-    for step in estimate.trace:
-        if step.instruction == "st.global" and step.offsets is not None:
+    for step in steps(estimate, "st.global"):
+        if step.offsets is not None:
             own = step.cta * threads + step.warp * 32 + np.arange(32)
             if ((step.offsets >= 0) & (step.offsets // 16 != own)).any():
                 return f"Warp {step.warp} fills rows that belong to other threads."
@@ -52,12 +56,6 @@ def _not_own_rows(estimate: Estimate, shape: Shape) -> str | None:
 THREAD_MAP = KernelExercise(
     id="memory.thread_map",
     title="A map of the threads",
-    hints=(
-        "Declare the four indices in the table's last column. Together they fix the launch.",
-        "A warp spans 32 rows, a warpgroup 128, and a CTA `warpgroups * 128`.",
-        "The row is `((cta * warpgroups + warpgroup) * 4 + warp) * 32 + lane`, with `warp` from "
-        "`T.warp_id_in_wg([4])`. Store the four indices in its four columns.",
-    ),
     domain="any number of CTAs, of 1 to 8 warpgroups each",
     cases=[{"ctas": 1, "warpgroups": 1}, {"ctas": 3, "warpgroups": 2}],
     draw=lambda random: {"ctas": random.randint(2, 5), "warpgroups": random.randint(1, 8)},
@@ -88,11 +86,6 @@ def _sector_advice(got: Numbers, shape: Shape) -> str:
 COUNT_SECTORS = ValueExercise(
     id="memory.count_sectors",
     title="Predict the sectors",
-    hints=(
-        "You need no formula. There are only 32 lanes: go through them.",
-        "Lane `l` reads the byte at `(offset + l * stride) * itemsize`. Which sector is that?",
-        "Collect `address // 32` for the 32 lanes in a set, and return its length.",
-    ),
     domain="any stride and offset from 0 up; elements of 1, 2, 4, 8 or 16 bytes",
     cases=[
         {"stride": stride, "offset": offset, "itemsize": itemsize}
@@ -136,11 +129,6 @@ def _other_sectors(estimate: Estimate, shape: Shape) -> str | None:
 STRIDED_COPY = KernelExercise(
     id="memory.strided_copy",
     title="A coalescing probe",
-    hints=(
-        "This is `double` from the first lesson, with another index on the load.",
-        "Launch `n // 256` CTAs of 256 threads. Which element of `A` belongs in `B[i]`?",
-        "With `i = cta * 256 + thread`, store `A[offset + i * stride]` in `B[i]`.",
-    ),
     domain="n is a multiple of 256; any stride from 1 and any offset from 0",
     cases=[{"n": 256, "stride": 3, "offset": 5}, {"n": 768, "stride": 8, "offset": 0}],
     draw=lambda random: {
@@ -204,12 +192,6 @@ def _other_conflict(estimate: Estimate, shape: Shape) -> str | None:
 BANK_CONFLICT = KernelExercise(
     id="memory.bank_conflict",
     title="Build a bank conflict",
-    hints=(
-        "With `ways = 4`, lanes 0 to 3 start at words 0, 32, 64 and 96. Where does lane 4 start?",
-        "The bank is `lane // ways` and the row is `lane % ways`. A row is 32 words long.",
-        "Set `start = (lane % ways) * 32 + lane // ways`. For each `turn` in `range(turns)`, add "
-        "`table[(start + 33 * turn) % 1024]` to `total`.",
-    ),
     domain="ways from 1 to 32; any number of turns and of CTAs",
     cases=[{"ways": 4, "turns": 4, "ctas": 1}, {"ways": 31, "turns": 9, "ctas": 2}],
     draw=lambda random: {"ways": random.randint(1, 32), "turns": random.randint(2, 40), "ctas": 1},
@@ -237,8 +219,8 @@ def _polynomial_oracle(tensors: Tensors, shape: Shape, rows: slice) -> Tensors:
 
 
 def _no_broadcast(estimate: Estimate, shape: Shape) -> str | None:
-    for step in estimate.trace:
-        if step.instruction == "ld.shared" and step.offsets is not None:
+    for step in steps(estimate, "ld.shared"):
+        if step.offsets is not None:
             active = step.offsets[step.offsets >= 0]
             if len(active) > 1 and (active == active[0]).all():
                 return conflicted(estimate, shape)
@@ -248,12 +230,6 @@ def _no_broadcast(estimate: Estimate, shape: Shape) -> str | None:
 BROADCAST = KernelExercise(
     id="memory.broadcast",
     title="A broadcast",
-    hints=(
-        "There are three steps: fill a shared array, wait, and run the loop from the task.",
-        "Only threads below `terms` have a coefficient to copy, but all must reach the barrier.",
-        'Allocate `T.alloc_shared((terms,), "float32")` and fill it under `if thread < terms:`. '
-        "Call `T.cuda.cta_sync()` outside the `if`, then loop `y = y * x + coefficients[k]`.",
-    ),
     domain="n is a multiple of 256; 1 to 256 terms",
     cases=[{"n": 256, "terms": 5}, {"n": 512, "terms": 40}],
     draw=lambda random: {"n": 256 * random.randint(1, 3), "terms": random.randint(1, 256)},

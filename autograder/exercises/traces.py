@@ -1,0 +1,70 @@
+"""Questions about what a timed kernel did, which the techniques of every topic ask."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from autograder.simulator.results import Step, Usage
+from autograder.timing.results import Estimate, Span
+
+
+def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
+    """The lines that ran one of the instructions, with their totals over the grid."""
+    return [
+        usage
+        for usage in estimate.usage
+        if usage.instruction in instructions and usage.count and buffer in (None, usage.buffer)
+    ]
+
+
+def executions(estimate: Estimate, *instructions: str) -> int:
+    return sum(usage.count for usage in used(estimate, *instructions))
+
+
+def bytes_moved(estimate: Estimate, *instructions: str, buffer: str | None = None) -> int:
+    return sum(usage.bytes for usage in used(estimate, *instructions, buffer=buffer))
+
+
+def flops_done(estimate: Estimate, *instructions: str) -> int:
+    return sum(usage.flops for usage in used(estimate, *instructions))
+
+
+def warps_running(estimate: Estimate, *instructions: str) -> set[int]:
+    return {warp for usage in used(estimate, *instructions) for warp in usage.warps}
+
+
+def doubled_duty(estimate: Estimate, jobs: Mapping[str, str]) -> tuple[int, list[str]] | None:
+    """The first warp that has several of `jobs` (instruction -> words), and which it has."""
+    for warp in sorted(warps_running(estimate, *jobs)):
+        own = [job for name, job in jobs.items() if warp in warps_running(estimate, name)]
+        if len(own) > 1:
+            return warp, own
+    return None
+
+
+def steps(estimate: Estimate, instruction: str, cta: int | None = None) -> list[Step]:
+    """The start of the first cluster's executions of an instruction, or of one of its CTAs'."""
+    return [s for s in estimate.trace if s.instruction == instruction and cta in (None, s.cta)]
+
+
+def programs(estimate: Estimate) -> list[list[Step]]:
+    """The start of what each warp of the first cluster did, in program order."""
+    by_warp = defaultdict(list)
+    for step in estimate.trace:
+        by_warp[step.cta, step.warp].append(step)
+    return list(by_warp.values())
+
+
+def spans(estimate: Estimate, kind: str) -> list[Span]:
+    return sorted((span for span in estimate.timeline if span.kind == kind), key=lambda s: s.start)
+
+
+def share_overlapping(these: list[Span], others: list[Span]) -> float:
+    overlapping = sum(any(o.start < s.end and s.start < o.end for o in others) for s in these)
+    return overlapping / max(len(these), 1)
+
+
+def described(usage: Usage) -> str:
+    """Such as "the load from A on line 7"."""
+    action = "store to" if usage.instruction.startswith("st") else "load from"
+    line = f" on line {usage.location.line}" if usage.location else ""
+    return f"the {action} {usage.buffer or 'memory'}{line}"
