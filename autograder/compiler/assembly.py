@@ -2,19 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from autograder.compiler import nvrtc
-from autograder.compiler.planning import read_plan
-from autograder.core.findings import KernelError, fault
+from autograder.core.findings import KernelError, Location, fault
 from autograder.core.launch_plan import LaunchPlan
 
 
 @dataclass(frozen=True)
+class LaunchResources:
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
 class Assembly:
+    """Of several launches, `plan` is the first's, and each resource is the most that one needs."""
+
     arch: str
     registers: int  # per thread, at launch
     spill_bytes: int  # per thread, stored
@@ -25,6 +34,8 @@ class Assembly:
     cuda: str = field(repr=False)
     ptx: str = field(repr=False)
     cubin: bytes = field(repr=False)
+    later: tuple[LaunchPlan, ...] = field(default=(), repr=False)
+    by_symbol: dict[str, LaunchResources] = field(default_factory=dict, repr=False)
 
 
 def can_assemble() -> bool:
@@ -32,49 +43,69 @@ def can_assemble() -> bool:
 
 
 def assemble(func: Any, arch: str) -> Assembly:
-    """Assemble a PrimFunc, or a loaded `Kernel`. TVM can crash on a slip, so isolate the call."""
+    """Assemble a PrimFunc, a chain or a `Kernel`. TVM can crash on a slip, so isolate the call."""
     if not can_assemble():
         raise fault(
             "unsupported",
             "Assembling needs NVRTC, which this machine lacks. `tirx-course doctor` says more.",
         )
-    cuda, plan = generate(func, arch)
+    cuda, plans = _generate_all(func, arch)
     compiled = nvrtc.compile_cuda(cuda, arch)
-
-    def reported(pattern: str) -> int:
-        return max(map(int, re.findall(pattern, compiled.log)), default=0)
-
+    by_symbol = {plan.symbol: _resources(compiled.log, plan) for plan in plans}
     return Assembly(
-        arch=arch,
-        registers=reported(r"Used (\d+) registers"),
-        spill_bytes=reported(r"(\d+) bytes spill stores"),
-        stack_bytes=reported(r"(\d+) bytes stack frame"),
-        shared_bytes=reported(r"(\d+) bytes smem") + plan.dynamic_shared_bytes,
+        arch,
+        *(max(column) for column in zip(*map(astuple, by_symbol.values()), strict=True)),
         notes=tuple(dict.fromkeys(re.findall(r"\(C75\d\d\) (.+)", compiled.log))),
-        plan=plan,
+        plan=plans[0],
         cuda=cuda,
         ptx=compiled.ptx,
         cubin=compiled.cubin,
+        later=tuple(plans[1:]),
+        by_symbol=by_symbol,
+    )  # type: ignore[misc]
+
+
+def _resources(log: str, plan: LaunchPlan) -> LaunchResources:
+    entries = log.split("Compiling entry function ")
+    own = next(entry for entry in entries if entry.startswith(f"'{plan.symbol}'"))
+
+    def reported(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, own)), default=0)
+
+    pool = plan.dynamic_shared_bytes
+    return LaunchResources(
+        registers=reported(r"Used (\d+) registers"),
+        spill_bytes=reported(r"(\d+) bytes spill stores"),
+        stack_bytes=reported(r"(\d+) bytes stack frame"),
+        shared_bytes=reported(r"(\d+) bytes smem") + (pool if isinstance(pool, int) else 0),
     )
 
 
 def generate(kernel: Any, arch: str) -> tuple[str, LaunchPlan]:
-    """The kernel's CUDA text, and how to launch it."""
+    """The kernel's CUDA text, and its first launch."""
+    cuda, plans = _generate_all(kernel, arch)
+    return cuda, plans[0]
+
+
+def _generate_all(kernel: Any, arch: str) -> tuple[str, list[LaunchPlan]]:
     import tvm
 
+    from autograder.compiler.chaining import distinctly_named, functions_of
     from autograder.compiler.errors import explain
+    from autograder.compiler.serialise import Kernel
 
-    func = getattr(kernel, "func", kernel)
-    if not isinstance(func, tvm.tirx.PrimFunc):
-        raise fault("build-error", f"Expected a `@T.prim_func`, not {type(func).__name__}.")
-    if int(re.sub(r"\D", "", arch) or 0) < 100 and _directs_rounding(tvm, func):
+    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    functions = distinctly_named(functions_of(kernel))
+    if not functions:
+        raise fault("build-error", f"Expected a `@T.prim_func`, not {type(kernel.func).__name__}.")
+    older = int(re.sub(r"\D", "", arch) or 0) < 100
+    if older and any(_directs_rounding(tvm, function) for function in functions):
         message = f"TVM would ignore `rounding_mode` on {arch}: it needs Blackwell's packed floats."
         raise fault("compile-error", message)
     try:
-        return _generate(tvm, func, arch)
+        return _generate(tvm, functions, arch, kernel.locate)
     except Exception as error:
-        sources = getattr(kernel, "sources", None)
-        raise KernelError(explain(error, sources, kind="compile-error")) from None
+        raise KernelError(explain(error, kernel.sources, kind="compile-error")) from None
 
 
 def _directs_rounding(tvm: Any, func: Any) -> bool:
@@ -85,27 +116,33 @@ def _directs_rounding(tvm: Any, func: Any) -> bool:
     return any(call.config.get("rounding_mode", "rn") != "rn" for call in calls)
 
 
-def _generate(tvm: Any, func: Any, arch: str) -> tuple[str, LaunchPlan]:
-    split = []
+def _generate(
+    tvm: Any, functions: list[Any], arch: str, locate: Callable[[Any], Location | None]
+) -> tuple[str, list[LaunchPlan]]:
+    from autograder.compiler.planning import read_launches
+
+    hosts, devices = [], {}
 
     @tvm.instrument.pass_instrument
     class KeepHostCode:
-        # Later passes bury the launch in argument checks.
+        # Later passes bury the launches in argument checks.
         def run_after_pass(self, module: Any, info: Any) -> None:
             if info.name == "tirx.SplitHostDevice":
-                split.append(module[entry])
+                hosts.append(module[entry])
 
     target = tvm.target.Target({"kind": "cuda", "arch": arch})
     pipeline, _, finalise = tvm.tirx.get_tir_pipeline("tirx")
-    module = tvm.IRModule.from_expr(func)
-    entry = module.get_global_vars()[0].name_hint
-    with tvm.transform.PassContext(instruments=[KeepHostCode()]):
-        module = pipeline(tvm.tirx.transform.BindTarget(target.with_host("c"))(module))
-    plan = read_plan(split[0])
-    device = finalise()(tvm.IRModule({plan.symbol: module[plan.symbol]}))
+    for function in functions:
+        module = tvm.IRModule.from_expr(function)
+        entry = module.get_global_vars()[0].name_hint
+        with tvm.transform.PassContext(instruments=[KeepHostCode()]):
+            module = pipeline(tvm.tirx.transform.BindTarget(target.with_host("c"))(module))
+        devices |= {name.name_hint: made for name, made in module.functions.items()}
+    plans = read_launches(hosts, locate)
+    device = finalise()(tvm.IRModule({plan.symbol: devices[plan.symbol] for plan in plans}))
     with _text_only():
         built = tvm.get_global_func("target.build.cuda")(device, target)
-    return str(built.inspect_source("cuda")), plan
+    return str(built.inspect_source("cuda")), plans
 
 
 @contextmanager

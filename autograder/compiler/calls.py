@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from tvm.backend.cuda.tile_primitive.copy import vec_auto_reg
 from tvm.backend.cuda.tile_primitive.elementwise.vec_emit import cast_vec2
 
 from autograder.compiler import ptx
 from autograder.compiler.expressions import Evaluator, Result
-from autograder.compiler.pointers import Pointer
-from autograder.compiler.program import EncodedMap, Value, argument_address
+from autograder.compiler.program import Value
 from autograder.compiler.reader import Node, split_lanes
 
 Builtin = Callable[..., Result | None]  # (evaluator, call node, *argument nodes)
@@ -87,37 +85,6 @@ def _large_constant(ev: Evaluator, node: Node, low: Node, high: Node) -> Result:
 @builtin("isnan")
 def _is_nan(ev: Evaluator, node: Node, x: Node) -> Result:
     return [ev.emit.op("ne", "bool", v, v, source=split_lanes(x[1])[0]) for v in ev.vector(x)]
-
-
-@builtin("tvm_stack_alloca")
-def _new_tensor_map(ev: Evaluator, node: Node, kind: Node, count: Node) -> Result:
-    if kind[2] != "tensormap":
-        raise ev.emit.unsupported("host code other than tensor-map set-up")
-    maps: list[Any] = ev.program.maps
-    maps.append(None)
-    index = len(ev.program.params) + len(maps) - 1
-    return Pointer(ev.emit.const(argument_address(index)), "tensor_map", "global", index)
-
-
-@builtin("tensormap_encode_tiled")
-def _encode_tensor_map(ev: Evaluator, node: Node, where: Node, data: Node, *sizes: Node) -> None:
-    attrs, slot, tensor = node[4], ev.pointer(where).target, ev.pointer(data)
-    rank, numbers = int(attrs.rank), tuple(ev.integer(size) for size in sizes)
-    if attrs.interleave or attrs.swizzle > 3 or set(numbers[3 * rank - 1 :]) != {1}:
-        raise ev.emit.unsupported("an interleaved, strided or split-atom tensor map")
-    if tensor.address.constant is None or not isinstance(tensor.target, int):
-        raise ev.emit.unsupported("a tensor map over anything but an argument")
-    assert isinstance(slot, int)
-    ev.program.maps[slot - len(ev.program.params)] = EncodedMap(
-        argument=tensor.target,
-        offset=tensor.address.constant - argument_address(tensor.target),
-        dtype=str(attrs.descriptor_dtype),
-        dims=numbers[:rank],
-        strides=numbers[rank : 2 * rank - 1],
-        box=numbers[2 * rank - 1 : 3 * rank - 1],
-        swizzle=(0, 32, 64, 128)[attrs.swizzle],
-        nan_fill=bool(attrs.oob_fill),
-    )
 
 
 @builtin("cuda.func_call")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -10,68 +11,106 @@ import tvm_ffi
 from tvm.tirx import transform
 
 from autograder.compiler import calls, collectives, errors, passes  # noqa: F401 (registers)
+from autograder.compiler.chaining import distinctly_named, functions_of
 from autograder.compiler.emitter import split_constant
-from autograder.compiler.expressions import Evaluator
+from autograder.compiler.expressions import Evaluator, Result
+from autograder.compiler.planning import read_launches
 from autograder.compiler.pointers import Pointer
 from autograder.compiler.program import (
     RESERVED_SHARED,
     Instruction,
-    Parameter,
     Program,
     Region,
+    Value,
     argument_address,
     walk,
 )
 from autograder.compiler.quick_parser import speed_up_parser
-from autograder.compiler.reader import LINE_MARKER, Reader, dtype_of
+from autograder.compiler.reader import LINE_MARKER, Node, Reader, Variable, dtype_of
 from autograder.compiler.serialise import Kernel
 from autograder.compiler.statements import Flattener
 from autograder.core.findings import KernelError, Location, fault
+from autograder.core.formulas import names_in
+from autograder.core.launch_plan import LaunchPlan
 
 _BARRIER_USE = re.compile(r"(\w+)\.(?:init|wait|arrive)\((?!\w+\.ptr_to)|(\w+) = [\w.]*Pipeline\(")
 
 
+@dataclass
+class DeviceCode:
+    """What one launch runs, read out of TVM's IR."""
+
+    plan: LaunchPlan
+    parameters: list[Variable]  # one for each of the plan's operands
+    body: list[Node]
+    pool: list[Region]
+
+
 def lower(kernel: Any, arch: str) -> Program:
-    """Lower a `Kernel` or a PrimFunc. TVM can crash on ordinary slips, so call this in a child."""
+    """Lower a `Kernel`, a PrimFunc or a chain. TVM can crash on slips, so call this in a child."""
+    first, *later = (flatten(code, arch) for code in read(kernel, arch))
+    first.later = later
+    return first
+
+
+def read(kernel: Any, arch: str) -> list[DeviceCode]:
     kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
-    if not isinstance(kernel.func, tvm.tirx.PrimFunc):
+    functions = distinctly_named(functions_of(kernel))
+    if not functions:
         kind = type(kernel.func).__name__
         raise fault("bad-arguments", f"Expected a kernel (a PrimFunc), but this is a {kind}.")
     speed_up_parser()
     markers: list[Location | None] = []
-    marked = _mark_tile_primitives(kernel, markers)
-    try:
-        lowered = _run_passes(marked, arch)
-    except Exception as error:
-        raise KernelError(errors.explain(error, kernel.sources, kind="compile-error")) from None
+    hosts, devices = [], {}
+    for function in functions:
+        try:
+            module = _run_passes(_mark_tile_primitives(kernel, function, markers), arch)
+        except Exception as error:
+            finding = errors.explain(error, kernel.sources, kind="compile-error")
+            raise KernelError(finding) from None
+        hosts.append(module["main"])
+        names = (name.name_hint for name in module.get_global_vars() if name.name_hint != "main")
+        # TVM numbers a function's device regions in their order.
+        symbols, entries = sorted(names, key=lambda name: (len(name), name)), _entries(function)
+        if len(entries) != len(symbols):
+            entries = [function.body] * len(symbols)
+        devices |= {s: (module[s], entry) for s, entry in zip(symbols, entries, strict=True)}
+    launches = []
+    for plan in read_launches(hosts, kernel.locate):
+        (device, entry), reader = devices[plan.symbol], Reader(kernel, markers)
+        parameters = [reader.variable(parameter) for parameter in device.params]
+        body = reader.block(device.body)
+        launches.append(DeviceCode(plan, parameters, body, _pool_regions(entry)))
+    return launches
 
-    reader = Reader(kernel, markers)
-    program = Program(arch, [], shared_bytes=RESERVED_SHARED)
+
+def flatten(code: DeviceCode, arch: str, flattener: type[Flattener] = Flattener) -> Program:
+    plan = code.plan
+    program = Program(arch, plan.parameters, shared_bytes=RESERVED_SHARED, plan=plan)
     evaluator = Evaluator(program, calls.call)
-    for parameter in lowered.params:
-        _declare(evaluator, reader, parameter)
-    body = Flattener(evaluator, _pool_regions(kernel.func)).flatten(reader.block(lowered.body))
-    if None in program.maps:
-        raise evaluator.emit.unsupported("a tensor map that is allocated but never encoded")
+    for position, variable in enumerate(code.parameters):
+        evaluator.bound[variable] = _operand(evaluator, position, variable)
+    body = flattener(evaluator, code.pool).flatten(code.body)
     program.body = passes.mark_consumed_loads(passes.merge_shared_accesses(passes.prune(body)[0]))
     program.shared_bytes -= RESERVED_SHARED
     _name_regions(program)
-    return program
+    fixed = not any(map(names_in, plan.sizes))
+    return program.sized({}) if fixed else program
 
 
-def _mark_tile_primitives(kernel: Kernel, markers: list[Location | None]) -> Any:
+def _mark_tile_primitives(kernel: Kernel, function: Any, markers: list[Location | None]) -> Any:
     """What a tile primitive expands to has no source span, so wrap it in a marker that survives."""
 
     def mark(call: Any) -> Any:
         markers.append(kernel.locate(call.span))
         return tvm.tirx.AttrStmt(0, LINE_MARKER, tvm.tirx.IntImm("int32", len(markers) - 1), call)
 
-    body = tvm_ffi.structural_map(kernel.func.body, (tvm.tirx.TilePrimitiveCall, mark))
-    return kernel.func.with_body(body)
+    body = tvm_ffi.structural_map(function.body, (tvm.tirx.TilePrimitiveCall, mark))
+    return function.with_body(body)
 
 
 def _run_passes(func: Any, arch: str) -> Any:
-    """TVM's `tirx` pipeline, as far as `VectorizeLoop`."""
+    """TVM's `tirx` pipeline, as far as `VectorizeLoop`, and then its split from the host."""
     target = tvm.target.Target({"kind": "cuda", "arch": arch}, host="c")
     module = tvm.IRModule({"main": func})
     with target:
@@ -85,34 +124,40 @@ def _run_passes(func: Any, arch: str) -> Any:
             transform.BF16ComputeLegalize(),
             transform.NarrowDataType(32),
             transform.VectorizeLoop(True),
+            transform.SplitHostDevice(),
         ):
             module = step(module)
-    return module["main"]
+    return module
 
 
-def _declare(evaluator: Evaluator, reader: Reader, node: Any) -> None:
-    emit, params, variable = evaluator.emit, evaluator.program.params, reader.variable(node)
-    index, kind = len(params), type(node.ty).__name__
-    if kind == "PrimType":
-        params.append(Parameter(variable.name, "scalar", variable.dtype))
-        evaluator.bound[variable] = [emit.special(f"argument:{variable.name}")]
-        return
-    shape: list[int | str] = []
-    for extent in node.ty.shape if kind == "BufferType" else ():
-        if type(extent).__name__ == "Var":
-            symbol = reader.variable(extent)
-            evaluator.bound[symbol] = [emit.special(f"argument:{symbol.name}")]
-            shape.append(symbol.name)
-        else:
-            shape.append(evaluator.integer(reader.expression(extent)))
-    kind = {"BufferType": "buffer"}.get(kind, "pointer")
-    kind = "tensor_map" if variable.dtype == "tensor_map" else kind
-    params.append(Parameter(variable.name, kind, variable.dtype, tuple(shape)))
-    address = emit.const(argument_address(index))
-    evaluator.bound[variable] = Pointer(address, variable.dtype, "global", index)
+def _entries(function: Any) -> list[Any]:
+    attributes: list[Any] = []
+    tvm_ffi.structural_walk(function.body, (tvm.tirx.AttrStmt, attributes.append))
+    return [node for node in attributes if node.attr_key == "tirx.device_entry"]
 
 
-def _pool_regions(func: Any) -> list[Region]:
+def _operand(evaluator: Evaluator, position: int, variable: Variable) -> Result:
+    """What the device function's parameter holds. `Arguments` has the scalars and the slots."""
+    emit, plan = evaluator.emit, evaluator.program.plan
+    operand = plan.operands[position]
+
+    def number(dtype: str) -> Value:
+        if isinstance(operand.value, str | list):
+            return emit.special(f"argument:{position}")
+        return emit.const(operand.value, dtype)
+
+    if operand.dtype:
+        return [number(operand.dtype)]
+    if operand.parameter < 0:
+        return Pointer(emit.const(0), variable.dtype, "global")
+    if operand.encoding:
+        slot = len(plan.parameters) + len(plan.workspace) + plan.maps.index(operand)
+        return Pointer(emit.const(argument_address(slot)), "tensor_map", "global", slot)
+    address = emit.op("add", "int64", number("int64"), argument_address(operand.parameter))
+    return Pointer(address, variable.dtype, "global", operand.parameter)
+
+
+def _pool_regions(body: Any) -> list[Region]:
     """The buffers in dynamic shared memory. Lowering folds their offsets into the indices."""
     regions: list[Region] = []
 
@@ -129,7 +174,7 @@ def _pool_regions(func: Any) -> list[Region]:
         if elements:
             regions.append(Region(str(buffer.name), start, start + elements * size))
 
-    tvm_ffi.structural_walk(func.body, ((tvm.tirx.DeclBuffer, tvm.tirx.AllocBuffer), visit))
+    tvm_ffi.structural_walk(body, ((tvm.tirx.DeclBuffer, tvm.tirx.AllocBuffer), visit))
     return regions
 
 

@@ -4,12 +4,14 @@ Values are assigned once and never leave the block that defines them; registers 
 between blocks. Nothing here refers to TVM, so a program can be pickled.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 from autograder.core.findings import Location
+from autograder.core.formulas import evaluate
+from autograder.core.launch_plan import LaunchPlan, Parameter
 
 # One address space: shared memory below 2**32, with the CTA's rank in the cluster from bit 24 as
 # on the card, and each argument at its own multiple of 2**40.
@@ -117,30 +119,14 @@ def walk(block: list[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    kind: str  # buffer, pointer, scalar or tensor_map
-    dtype: str
-    shape: tuple[int | str, ...] = ()  # a name stands for an extent that the argument decides
-
-
-@dataclass(frozen=True)
-class EncodedMap:
-    """A tensor map that the kernel's host part encodes over one of its arguments."""
-
-    argument: int
-    offset: int
-    dtype: str
-    dims: tuple[int, ...]
-    strides: tuple[int, ...]
-    box: tuple[int, ...]
-    swizzle: int
-    nan_fill: bool
-
-
 @dataclass(eq=False)
 class Program:
+    """One launch, and in `later` those that follow it.
+
+    Where the arguments decide the grid, the block, the cluster or the shared bytes, those hold
+    only after `simulator.arguments.launches_of`.
+    """
+
     arch: str
     params: list[Parameter]
     body: list[Statement] = field(default_factory=list)
@@ -149,7 +135,9 @@ class Program:
     cluster: tuple[int, ...] = (1, 1, 1)
     shared_bytes: int = 0
     regions: list[Region] = field(default_factory=list)
-    maps: list[EncodedMap] = field(default_factory=list)  # addressed after the parameters
+    plan: LaunchPlan = field(default_factory=lambda: LaunchPlan("", [], [], *[[1, 1, 1]] * 3))
+    pool_start: int = 0  # where dynamic shared memory begins, after the reserved bytes
+    later: "list[Program]" = field(default_factory=list)
 
     @property
     def threads(self) -> int:
@@ -166,6 +154,17 @@ class Program:
     @property
     def clusters(self) -> int:
         return prod(self.grid) // self.cluster_size
+
+    def sized(self, names: Mapping[str, Any]) -> "Program":
+        """This launch alone, where `names` holds what the arguments decide."""
+        plan = self.plan
+        grid, block, cluster = (
+            tuple(evaluate(extent, names) for extent in extents)
+            for extents in (plan.grid, plan.block, plan.cluster)
+        )
+        pool = evaluate(plan.dynamic_shared_bytes, names)
+        shared = self.pool_start + pool if pool else self.shared_bytes
+        return replace(self, grid=grid, block=block, cluster=cluster, shared_bytes=shared, later=[])
 
     def region_at(self, offset: int) -> Region | None:
         """The first-declared region that holds a byte of shared memory."""

@@ -132,9 +132,7 @@ class Reader:
             return body
         if key == "thread_extent":
             axis = str(node.node.thread_tag), self.variable(node.node.var)
-            return [("axis", None, *axis, self.expression(node.value)), *self.block(node.body)]
-        if key == "tirx.dyn_smem_bytes":
-            return [("pool_size", None, self.expression(node.value)), *self.block(node.body)]
+            return [("axis", None, *axis), *self.block(node.body)]
         return self.block(node.body)
 
     def _statement(self, node: Any, kind: str) -> Node:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tvm
 
+from autograder.compiler.chaining import functions_of
 from autograder.core.findings import Location, fault
 
 FORMAT_VERSION = 1
@@ -50,7 +51,8 @@ def _source(file: str) -> tuple[str, list[str]]:
 
 
 def dump(func: Any) -> str:
-    ir = tvm.ir.save_json(func)
+    first, *later = functions_of(func)
+    ir = tvm.ir.save_json(tvm.runtime.convert([first, *later]) if later else first)
     nodes = json.loads(ir)["nodes"]
     files = sorted({node["data"] for node in nodes if node["type"] == "ir.SourceName"})
     sources = {file: _source(file) for file in files if not file.startswith(_TVM)}
@@ -70,7 +72,7 @@ def load(text: str) -> Kernel:
             for file, (name, lines) in stored["sources"].items()
         }
         func = tvm.ir.load_json(stored["ir"])
-        if not isinstance(func, tvm.tirx.PrimFunc):
+        if not functions_of(func):
             raise ValueError("it holds no PrimFunc")
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:200]

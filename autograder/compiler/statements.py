@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from autograder.compiler.expressions import Evaluator
 from autograder.compiler.pointers import Cells, NeedsUnrolling, Pointer
 from autograder.compiler.program import (
+    RESERVED_SHARED,
     Instruction,
     Loop,
     Region,
@@ -21,7 +22,6 @@ MAX_LOCAL_ELEMENTS = 8192
 # nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.
 _WHOLE_UNROLL_STATEMENTS = 600
 _PARTIAL_UNROLL, _PARTIAL_UNROLL_STATEMENTS = 4, 100
-_AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
 
 
 @dataclass
@@ -62,6 +62,7 @@ class Flattener:
             region.end += self._pool_start
         self.program.regions = [*self._static.values(), *self._pool]
         self.program.shared_bytes = end
+        self.program.pool_start = self._pool_start - RESERVED_SHARED
 
     def _sequence(self, block: list[Node]) -> None:
         for position, node in enumerate(block):
@@ -75,19 +76,8 @@ class Flattener:
     def _unless(self, flag: Register, action: Callable[[], None]) -> None:
         self.emit.branch(self.emit.op("not", "bool", self.emit.read(flag)), action)
 
-    def _axis(self, tag: str, variable: Variable, extent: Node) -> None:
-        group, _, axis = tag.partition(".")
-        if group in _AXES:
-            sizes = list(getattr(self.program, _AXES[group]))
-            if sizes["xyz".index(axis)] != 1:
-                raise self.emit.unsupported("a PrimFunc that launches several kernels")
-            sizes["xyz".index(axis)] = self.evaluator.integer(extent)
-            setattr(self.program, _AXES[group], tuple(sizes))
+    def _axis(self, tag: str, variable: Variable) -> None:
         self.evaluator.bound[variable] = [self.emit.special(tag)]
-
-    def _pool_size(self, size: Node) -> None:
-        end = self._pool_start + self.evaluator.integer(size)
-        self.program.shared_bytes = max(self.program.shared_bytes, end)
 
     def _evaluate(self, node: Node) -> None:
         self.evaluator.evaluate(node)
@@ -102,17 +92,15 @@ class Flattener:
         self.evaluator.store(buffer, index, split_lanes(value[1])[0], values)
 
     def _allocate(self, buffer: Variable) -> None:
-        size = self.evaluator.access.bytes_of(buffer.dtype)
-        if buffer.size is None:
+        self.evaluator.access.bytes_of(buffer.dtype)
+        if buffer.size is None and buffer.scope != "shared.dyn":
             raise self.emit.unsupported(f"`{buffer.name}`, whose size is not a constant,")
         if buffer.scope == "local":
-            self._allocate_local(buffer, buffer.size)
+            self._allocate_local(buffer, buffer.size or 0)
             return
         if buffer.scope not in ("shared", "shared.dyn"):
             raise self.emit.unsupported(f"allocating `{buffer.name}` in {buffer.scope} memory")
         region = self._static.get(buffer)
-        if not region:
-            self._pool_size(("constant", "int64", buffer.size * size))
         start = region.start if region else self._pool_start
         address = self.emit.op("add", "int64", self.emit.special("shared_base"), start)
         self.evaluator.bound[buffer] = Pointer(address, buffer.dtype, "shared", region)

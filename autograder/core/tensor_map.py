@@ -4,6 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from autograder.core.findings import fault
+from autograder.core.launch_plan import Encoding
+
+SWIZZLES = (0, 32, 64, 128)  # bytes, in the order of the driver's enumeration
+_L2_PROMOTION_128_BYTES = 2  # as TVM's own tensor maps have
+
 
 @dataclass(frozen=True, eq=False)
 class TensorMap:
@@ -24,7 +30,7 @@ class TensorMap:
     def __post_init__(self) -> None:
         dims = tuple(self.dims or reversed(self.tensor.shape))
         strides = list(self.strides)
-        if not strides:
+        if not strides and len(dims) > 1:
             stride = self.tensor.itemsize
             for extent in dims[:-1]:
                 stride *= extent
@@ -32,3 +38,20 @@ class TensorMap:
         object.__setattr__(self, "box", tuple(self.box))
         object.__setattr__(self, "dims", dims)
         object.__setattr__(self, "strides", tuple(strides))
+
+
+def encoding_of(given: TensorMap) -> Encoding:
+    """`given` is over a NumPy array."""
+    if given.swizzle not in SWIZZLES:
+        message = f"A tensor map needs a swizzle of 0, 32, 64 or 128 bytes, not {given.swizzle}."
+        raise fault("bad-arguments", message)
+    return Encoding(
+        dtype=given.tensor.dtype.name,
+        dims=[*given.dims],
+        strides=[*given.strides],
+        box=[*given.box],
+        element_strides=[1] * len(given.dims),
+        swizzle=SWIZZLES.index(given.swizzle),
+        l2_promotion=_L2_PROMOTION_128_BYTES,
+        oob_fill=int(given.nan_fill),
+    )

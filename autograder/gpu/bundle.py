@@ -1,4 +1,4 @@
-"""A compiled kernel that runs without the compiler: a cubin and its launch plan."""
+"""A compiled kernel that runs without the compiler: a cubin and its launch plans."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 from autograder.core.launch_plan import LaunchPlan
 
-VERSION = 1
+VERSION = 2  # the first had one launch and no workspace
 MAX_BYTES = 64 * 2**20
 
 
@@ -25,21 +25,27 @@ class Bundle:
     arch: str
     plan: LaunchPlan = field(repr=False)
     cubin: bytes = field(repr=False)
+    later: tuple[LaunchPlan, ...] = field(default=(), repr=False)  # the launches after `plan`
+
+    @property
+    def plans(self) -> tuple[LaunchPlan, ...]:
+        return self.plan, *self.later
 
     @classmethod
     def of(cls, assembly: Any) -> "Bundle":
-        return cls(assembly.arch, assembly.plan, assembly.cubin)
+        return cls(assembly.arch, assembly.plan, assembly.cubin, assembly.later)
 
     def to_bytes(self) -> bytes:
-        manifest = {"arch": self.arch, "plan": asdict(self.plan)}
+        plan, *later = map(asdict, self.plans)
+        manifest = {"arch": self.arch, "plan": plan, "later": later}
         return pack("bundle", manifest, {"kernel.cubin": self.cubin})
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = "The data") -> "Bundle":
         manifest, files = unpack("bundle", data, name)
         try:
-            plan = LaunchPlan.from_json(manifest["plan"])
-            return cls(manifest["arch"], plan, files["kernel.cubin"])
+            plan, *later = map(LaunchPlan.from_json, [manifest["plan"], *manifest.get("later", ())])
+            return cls(manifest["arch"], plan, files["kernel.cubin"], tuple(later))
         except (KeyError, TypeError) as error:
             raise BadFile(f"{name} is a damaged bundle ({error!r}).") from None
 
@@ -73,6 +79,6 @@ def unpack(kind: str, data: bytes, name: str) -> tuple[dict[str, Any], dict[str,
         raise BadFile(f"{name} is not a {kind}: {error}.") from None
     if found != kind:
         raise BadFile(f"{name} is a {found}, not a {kind}.")
-    if version != VERSION:
-        raise BadFile(f"{name} is a version {version} {kind}; this reads version {VERSION}.")
+    if version not in range(1, VERSION + 1):
+        raise BadFile(f"{name} is a version {version} {kind}; this reads up to {VERSION}.")
     return manifest, files

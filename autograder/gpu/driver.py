@@ -18,6 +18,7 @@ _FINDINGS = {
     "ASSERT": ("trap", "An assertion failed"),
     "LAUNCH_FAILED": ("crash", "The kernel faulted"),
     "LAUNCH_OUT_OF_RESOURCES": ("resources", "The kernel needs more threads or registers"),
+    "COOPERATIVE_LAUNCH_TOO_LARGE": ("resources", "A cooperative grid does not fit at once"),
     "OUT_OF_MEMORY": ("limit", "The arguments, twice over, need more memory than is free"),
 }
 
@@ -79,23 +80,32 @@ class Function:
         cluster: Sequence[int] = (1, 1, 1),
         shared_bytes: int = 0,
         cooperative: bool = False,
+        dependent: bool = False,
+        required_block: bool = False,
     ) -> None:
         self._module = call("cuModuleLoadData", image)
         self._function = call("cuModuleGetFunction", self._module, symbol.encode())
         self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes, "bytes of shared memory")
+        if np.prod(cluster) > 1:
+            self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1, "cluster of this size")
+        if required_block:  # CUDA's `__block_size__`: the grid counts clusters, and nothing else
+            grid = [extent // size for extent, size in zip(grid, cluster, strict=True)]
+            block = cluster = (1, 1, 1)
         self._config = config = cuda.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = block
         config.sharedMemBytes = shared_bytes
         attributes = []
         if np.prod(cluster) > 1:
-            self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1, "cluster of this size")
             attributes.append(_attribute("CLUSTER_DIMENSION"))
             size = attributes[-1].value.clusterDim
             size.x, size.y, size.z = cluster
         if cooperative:
             attributes.append(_attribute("COOPERATIVE"))
             attributes[-1].value.cooperative = 1
+        if dependent:
+            attributes.append(_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            attributes[-1].value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = attributes, len(attributes)
 
     def _set(self, name: str, value: int, unit: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autograder.gpu.arguments import as_numpy
+from autograder.core.arguments import as_numpy
 from autograder.gpu.bundle import MAX_BYTES, BadFile, Bundle, pack, unpack
 
 KEPT_ELEMENTS = 2**16

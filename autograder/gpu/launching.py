@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from cuda.bindings import driver as cuda
 
+from autograder.core.arguments import bind, workspace_of
 from autograder.core.findings import fault
-from autograder.core.launch_plan import Encoding, Operand, evaluate
-from autograder.core.tensor_map import TensorMap
-from autograder.gpu.arguments import bind, distinct_arrays
+from autograder.core.formulas import evaluate
+from autograder.core.launch_plan import Encoding, LaunchPlan, Operand
+from autograder.core.tensor_map import TensorMap, encoding_of
+from autograder.gpu.arguments import distinct_arrays
 from autograder.gpu.bundle import Bundle
 from autograder.gpu.driver import Function, allocate, call
 
-_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_L2_PROMOTION_128_BYTES = 2  # as TVM's own tensor maps have
 _BITS_OF_WIDTH = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
@@ -28,17 +28,20 @@ class Workspace:
         self.addresses = [allocate(array.nbytes) for array in self.arrays]
         self._pristine = [allocate(array.nbytes) for array in self.arrays]
         self._functions: list[Function] = []
+        self._scratch: list[tuple[int, int]] = []  # the address and size of each workspace buffer
         for address, array in zip(self._pristine, self.arrays, strict=True):
             call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
 
     def address(self, index: int) -> int:
+        """Zero for a pointer that was given None."""
         slot = self._slots[index]
-        assert slot is not None
-        return self.addresses[slot]
+        return 0 if slot is None else self.addresses[slot]
 
     def restore(self) -> None:
         for target, source, array in zip(self.addresses, self._pristine, self.arrays, strict=True):
             call("cuMemcpyDtoDAsync", target, source, array.nbytes, 0)
+        for address, size in self._scratch:  # so that no run can lean on the one before it
+            call("cuMemsetD8Async", address, 0xFF, size, 0)
 
     def download(self) -> list[np.ndarray]:
         """What `arrays` now hold on the card."""
@@ -48,29 +51,38 @@ class Workspace:
         return copies
 
     def load(self, bundle: Bundle) -> "Launcher":
-        plan = bundle.plan
-        names = bind(plan, self.arguments)
-        grid, block, cluster = (
-            [evaluate(n, names) for n in extents]
-            for extents in (plan.grid, plan.block, plan.cluster)
-        )
-        shared = plan.dynamic_shared_bytes
-        function = Function(
-            bundle.cubin, plan.symbol, grid, block, cluster, shared, plan.cooperative
-        )
-        self._functions.append(function)
-        return Launcher(function, [self._bytes(operand, names) for operand in plan.operands])
+        first, names = bundle.plan, bind(bundle.plan, self.arguments)
+        scratch = [(allocate(array.nbytes), array.nbytes) for array in workspace_of(first, names)]
+        self._scratch += scratch
+        addresses = [*map(self.address, range(len(self.arguments))), *(at for at, _ in scratch)]
+        launches = [
+            (
+                self._function(bundle.cubin, plan, names),
+                [self._bytes(operand, addresses, names) for operand in plan.operands],
+            )
+            for plan in bundle.plans
+            if evaluate(plan.condition, names)
+        ]
+        buffers = zip(first.workspace, scratch, strict=True)
+        return Launcher(launches, [span for buffer, span in buffers if buffer.name in first.zeroed])
 
-    def _bytes(self, operand: Operand, names: Mapping[str, Any]) -> bytes:
+    def _function(self, cubin: bytes, plan: LaunchPlan, names: Mapping[str, Any]) -> Function:
+        *extents, shared = (evaluate(size, names) for size in plan.sizes)
+        geometry = extents[:3], extents[3:6], extents[6:]
+        options = plan.cooperative, plan.dependent, plan.required_block
+        self._functions.append(Function(cubin, plan.symbol, *geometry, shared, *options))
+        return self._functions[-1]
+
+    def _bytes(self, operand: Operand, addresses: list[int], names: Mapping[str, Any]) -> bytes:
         value = evaluate(operand.value, names)
         if operand.dtype:
-            return np.array(value, operand.dtype).tobytes()
-        address = self.address(operand.parameter) + value
-        argument = self.arguments[operand.parameter]
+            return np.array(value).astype(operand.dtype).tobytes()
+        address = addresses[operand.parameter] + value if operand.parameter >= 0 else 0
         if operand.encoding:
             return _encode(operand.encoding, address, names)
-        if isinstance(argument, TensorMap):
-            return _encode(_encoding_of(argument), address, names)
+        given = self.arguments[operand.parameter : operand.parameter + 1]
+        if given and isinstance(given[0], TensorMap):
+            return _encode(encoding_of(given[0]), address, names)
         return np.uint64(address).tobytes()
 
     def __enter__(self) -> Self:
@@ -78,33 +90,25 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         # Unchecked: after a fault every call fails, and the first failure is the one to report.
-        for address in self.addresses + self._pristine:
+        for address in self.addresses + self._pristine + [at for at, _ in self._scratch]:
             cuda.cuMemFree(address)
         for function in self._functions:
             function.unload()
 
 
 class Launcher:
-    def __init__(self, function: Function, operands: list[bytes]) -> None:
-        self._function, self._operands = function, operands
+    """One call of a kernel: clearing what must start as zeros, then each of its launches."""
+
+    def __init__(
+        self, launches: list[tuple[Function, list[bytes]]], zeroed: list[tuple[int, int]]
+    ) -> None:
+        self._launches, self._zeroed = launches, zeroed
 
     def __call__(self) -> None:
-        self._function.launch(self._operands)
-
-
-def _encoding_of(given: TensorMap) -> Encoding:
-    if given.swizzle not in _SWIZZLES:
-        raise fault("bad-arguments", f"A swizzle is 0, 32, 64 or 128 bytes, not {given.swizzle}.")
-    return Encoding(
-        dtype=given.tensor.dtype.name,
-        dims=[*given.dims],
-        strides=[*given.strides],
-        box=[*given.box],
-        element_strides=[1] * len(given.dims),
-        swizzle=_SWIZZLES[given.swizzle],
-        l2_promotion=_L2_PROMOTION_128_BYTES,
-        oob_fill=int(given.nan_fill),
-    )
+        for address, size in self._zeroed:
+            call("cuMemsetD8Async", address, 0, size, 0)
+        for function, operands in self._launches:
+            function.launch(operands)
 
 
 def _encode(encoding: Encoding, address: int, names: Mapping[str, Any]) -> bytes:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -18,9 +18,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from autograder.core.arguments import as_numpy, bind, bytes_of
 from autograder.core.findings import KernelError, fault
 from autograder.core.tensor_map import TensorMap
-from autograder.gpu.arguments import as_numpy, bind, distinct_arrays
+from autograder.gpu.arguments import distinct_arrays
 from autograder.gpu.bundle import BadFile, Bundle
 from autograder.gpu.card import Card, NoCard
 from autograder.gpu.results import CACHE_POLICIES, Measurement, Timing
@@ -165,38 +166,53 @@ def time_bundles(
         require_fit(each, card)
         bind(each.plan, arguments)
     arrays, slots = distinct_arrays(arguments)
+    views = [_view_of(*pair) for pair in zip(arguments, slots, strict=True)]
     with Worker() as worker:
-        timings, changed = worker.call(_time, bundles, arguments, slots, cache, seconds=seconds)
-    for slot, array in changed.items():
+        timings, changed = worker.call(_time, bundles, arrays, views, cache, seconds=seconds)
+    for slot in changed:
         if not arrays[slot].flags.writeable:
             raise fault("bad-arguments", "The kernel wrote to an array that is read-only.")
-        arrays[slot][...] = array
+    for view in (getattr(view, "tensor", view) for view in views):
+        if isinstance(view, _View) and view.slot in changed:
+            view.over(arrays)[...] = view.over(changed)
     return Measurement(timings[0].samples, card, cache, timings[1] if reference else None)
 
 
 def _time(
-    bundles: list[Bundle], arguments: list[Any], slots: list[int | None], policy: str
+    bundles: list[Bundle], arrays: list[np.ndarray], views: list[Any], policy: str
 ) -> tuple[list[Timing], dict[int, np.ndarray]]:
     from autograder.gpu.launching import Workspace
     from autograder.gpu.stopwatch import stopwatch
 
-    with Workspace(_shared_again(arguments, slots)) as space:
+    with Workspace([_argument_of(view, arrays) for view in views]) as space:
         results = stopwatch().compare([space.load(bundle) for bundle in bundles], space, policy)
     pairs = enumerate(zip(space.arrays, results[0][1], strict=True))
     changed = {slot: new for slot, (old, new) in pairs if old.tobytes() != new.tobytes()}
     return [timing for timing, _ in results], changed
 
 
-def _shared_again(arguments: list[Any], slots: list[int | None]) -> list[Any]:
-    """Pickling copies each view of one array. Make them views of one array again."""
-    first: dict[int, np.ndarray] = {}
+@dataclass(frozen=True)
+class _View:
+    """How an argument lies in one of the arrays. Pickling would make it a contiguous copy."""
 
-    def shared(argument: Any, slot: int | None) -> Any:
-        if isinstance(argument, TensorMap):
-            return replace(argument, tensor=shared(argument.tensor, slot))
-        if slot is None:
-            return argument
-        memory = first.setdefault(slot, argument).reshape(-1)
-        return memory.view(argument.dtype).reshape(argument.shape)
+    slot: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
-    return [shared(argument, slot) for argument, slot in zip(arguments, slots, strict=True)]
+    def over(self, arrays: Sequence[np.ndarray] | dict[int, np.ndarray]) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, bytes_of(arrays[self.slot]), 0, self.strides)
+
+
+def _view_of(argument: Any, slot: int | None) -> Any:
+    if isinstance(argument, TensorMap):
+        return replace(argument, tensor=_view_of(argument.tensor, slot))
+    if slot is None:
+        return argument
+    return _View(slot, argument.dtype, argument.shape, argument.strides)
+
+
+def _argument_of(view: Any, arrays: list[np.ndarray]) -> Any:
+    if isinstance(view, TensorMap):
+        return replace(view, tensor=view.tensor.over(arrays))
+    return view.over(arrays) if isinstance(view, _View) else view

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autograder.core.findings import KernelError
+from autograder.core.findings import KernelError, fault
 from autograder.simulator.results import Run
 
 LOWERING_SECONDS = 120
@@ -21,12 +21,14 @@ def simulate(
     `sms` shrinks the machine, for cluster launch control. `clusters` runs only those of the grid.
     A faulty kernel gives findings, not an exception.
     """
-    from autograder.simulator.arguments import bind
+    from autograder.simulator.arguments import launches_of
     from autograder.simulator.scheduler import execute
 
     try:
-        program = program_of(kernel, arch)
-        return execute(program, bind(program, args), sms, clusters)
+        (launch, *later) = launches_of(program_of(kernel, arch), args)
+        if later:
+            raise fault("unsupported", "The simulator does not model several launches.")
+        return execute(*launch, sms, clusters)
     except KernelError as error:
         return Run(findings=[error.finding])
 

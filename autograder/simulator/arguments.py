@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
-from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from autograder.compiler.arithmetic import BITS, FLOATS
-from autograder.compiler.program import EncodedMap, Parameter, Program
+from autograder.compiler.program import Program
+from autograder.core.arguments import as_numpy, bytes_of, workspace_of
+from autograder.core.arguments import bind as match
 from autograder.core.findings import fault
-from autograder.core.tensor_map import TensorMap
+from autograder.core.formulas import evaluate
+from autograder.core.launch_plan import Encoding, LaunchPlan, Parameter
+from autograder.core.tensor_map import SWIZZLES, TensorMap, encoding_of
 from autograder.simulator.results import Launch
 
 MAX_THREADS = 1024
@@ -29,6 +32,7 @@ class Buffer:
     data: np.ndarray
     itemsize: int
     dtype: str
+    filled: bool = True  # unlike a workspace, which holds nothing until it is written
 
 
 @dataclass(eq=False)
@@ -48,11 +52,17 @@ class BoundMap:
         return prod(self.box) * self.itemsize
 
 
+Slot = Buffer | BoundMap | None
+
+
 @dataclass
 class Arguments:
-    """`slots` follows the address space: the parameters, then the maps that the host encodes."""
+    """`slots` follows the address space: parameters, workspace, then the host's tensor maps.
 
-    slots: list[Buffer | BoundMap | None] = field(default_factory=list)
+    `scalars` holds the device function's operands, by their position.
+    """
+
+    slots: list[Slot] = field(default_factory=list)
     scalars: dict[str, Any] = field(default_factory=dict)
 
     def buffers(self) -> list[Buffer]:
@@ -83,95 +93,79 @@ def launch_of(program: Program) -> Launch:
     return Launch(ctas, program.threads, program.cluster_size, program.shared_bytes)
 
 
+def launches_of(program: Program, args: Sequence[Any]) -> list[tuple[Program, Arguments]]:
+    """The launches that these arguments bring about, each with its sizes. They share buffers."""
+    args = [as_numpy(argument) for argument in args]
+    names, seen = match(program.plan, args), dict[tuple[int, int], Buffer]()
+    parameters = [*program.params, *program.plan.workspace]
+    values = [*args, *workspace_of(program.plan, names)]
+    slots = [_slot(*pair, seen) for pair in zip(parameters, values, strict=True)]
+    for slot in slots[len(args) :]:
+        assert isinstance(slot, Buffer)
+        slot.filled = slot.name in program.plan.zeroed
+    return [
+        (launch.sized(names), _with_operands(launch.plan, slots, names))
+        for launch in (program, *program.later)
+        if evaluate(launch.plan.condition, names)
+    ]
+
+
 def bind(program: Program, args: Sequence[Any]) -> Arguments:
-    if len(args) != len(program.params):
-        names = ", ".join(parameter.name for parameter in program.params)
-        message = f"The kernel takes {len(program.params)} arguments ({names}), not {len(args)}."
-        raise fault("bad-arguments", message)
-    bound, seen = Arguments(), dict[tuple[int, int], Buffer]()
-    for parameter, argument in zip(program.params, args, strict=True):
-        if parameter.kind == "scalar":
-            bound.slots.append(None)
-            bound.scalars[parameter.name] = _scalar(parameter, argument)
-        elif parameter.kind == "tensor_map":
-            if not isinstance(argument, TensorMap):
-                raise _misfit(parameter, "a TensorMap", f"a {type(argument).__name__}")
-            buffer = _buffer(parameter, argument.tensor, seen)
-            bound.slots.append(_checked_map(buffer, 0, buffer.dtype, argument))
+    """The arguments of a kernel's first launch."""
+    return launches_of(program, args)[0][1]
+
+
+def _slot(parameter: Parameter, argument: Any, seen: dict[tuple[int, int], Buffer]) -> Slot:
+    if parameter.kind == "scalar" or argument is None:
+        return None
+    array = argument.tensor if isinstance(argument, TensorMap) else argument
+    data = bytes_of(array)
+    buffer = Buffer(parameter.name, data, array.itemsize, array.dtype.name)
+    buffer = seen.setdefault((data.ctypes.data, data.size), buffer)
+    if isinstance(argument, TensorMap):
+        return _checked_map(buffer, 0, encoding_of(argument), {})
+    return buffer
+
+
+def _with_operands(plan: LaunchPlan, slots: list[Slot], names: dict[str, Any]) -> Arguments:
+    bound = Arguments(list(slots))
+    for position, operand in enumerate(plan.operands):
+        value = evaluate(operand.value, names)
+        if operand.encoding:
+            tensor = slots[operand.parameter]
+            if not isinstance(tensor, Buffer):
+                name = plan.parameters[operand.parameter].name
+                raise fault("bad-arguments", f"A tensor map is encoded over `{name}`: no tensor.")
+            bound.slots.append(_checked_map(tensor, value, operand.encoding, names))
+        elif operand.dtype in FLOATS:
+            bound.scalars[str(position)] = FLOATS[operand.dtype](value)
         else:
-            bound.slots.append(_buffer(parameter, argument, seen))
-            _check_shape(parameter, argument, bound.scalars)
-    for encoded in program.maps:
-        tensor = bound.slots[encoded.argument]
-        assert isinstance(tensor, Buffer)
-        bound.slots.append(_checked_map(tensor, encoded.offset, encoded.dtype, encoded))
+            bound.scalars[str(position)] = bool(value) if operand.dtype == "bool" else int(value)
     return bound
 
 
-def _misfit(parameter: Parameter, wanted: str, given: str) -> Exception:
-    return fault("bad-arguments", f"`{parameter.name}` must be {wanted}, but was given {given}.")
-
-
-def _scalar(parameter: Parameter, argument: Any) -> Any:
-    if not isinstance(argument, Number | np.generic):
-        raise _misfit(parameter, f"a {parameter.dtype} scalar", f"a {type(argument).__name__}")
-    if parameter.dtype in FLOATS:
-        return FLOATS[parameter.dtype](argument)
-    return bool(argument) if parameter.dtype == "bool" else int(argument)  # type: ignore[arg-type]
-
-
-def _dtype_name(array: Any) -> str:
-    return str(array.dtype).removeprefix("torch.")
-
-
-def _buffer(parameter: Parameter, array: Any, seen: dict[tuple[int, int], Buffer]) -> Buffer:
-    if isinstance(array, np.ndarray) and array.flags.c_contiguous:
-        data = array.reshape(-1).view(np.uint8)
-    elif hasattr(array, "is_contiguous") and array.is_contiguous() and array.is_cpu:
-        import torch
-
-        data = array.detach().reshape(-1).view(torch.uint8).numpy()
-    else:
-        given = "one that is not" if hasattr(array, "shape") else f"a {type(array).__name__}"
-        raise _misfit(parameter, "a contiguous array or CPU tensor", given)
-    buffer = Buffer(parameter.name, data, array.itemsize, _dtype_name(array))
-    return seen.setdefault((data.ctypes.data, data.size), buffer)
-
-
-def _check_shape(parameter: Parameter, array: Any, scalars: dict[str, Any]) -> None:
-    if parameter.kind != "buffer":
-        return
-    shape = tuple(array.shape)
-    wanted = tuple(
-        scalars.setdefault(extent, size) if isinstance(extent, str) else extent
-        for extent, size in zip(parameter.shape, shape, strict=False)
-    )
-    if (
-        len(shape) != len(parameter.shape)
-        or shape != wanted
-        or _dtype_name(array) != parameter.dtype
-    ):
-        given = f"{_dtype_name(array)} of shape {shape}"
-        raise _misfit(parameter, f"{parameter.dtype} of shape {parameter.shape}", given)
-
-
-def _checked_map(
-    buffer: Buffer, offset: int, dtype: str, given: TensorMap | EncodedMap
-) -> BoundMap:
+def _checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, Any]) -> BoundMap:
     """The rules are those of cuTensorMapEncodeTiled in the CUDA driver API."""
+    dims, pitches, box, steps = (
+        tuple(evaluate(number, names) for number in numbers)
+        for numbers in (given.dims, given.strides, given.box, given.element_strides)
+    )
+    dtype = "float32" if given.dtype == "tfloat32" else given.dtype
     if dtype not in BITS:
         raise fault("unsupported", f"The simulator does not model tensor maps of {dtype}.")
-    size, dims, box = BITS[dtype] // 8, tuple(given.dims), tuple(given.box)
-    strides, row = (size, *given.strides), box[0] * size if box else 0
+    if given.interleave or given.swizzle >= len(SWIZZLES) or set(steps) - {1}:
+        what = "an interleaved, strided or split-atom tensor map"
+        raise fault("unsupported", f"The simulator does not model {what}.")
+    size, swizzle = BITS[dtype] // 8, SWIZZLES[given.swizzle]
+    strides, row = (size, *pitches), box[0] * size if box else 0
     for broken, rule in (
         (not 1 <= len(dims) == len(box) == len(strides) <= 5, "needs one rank, from 1 to 5"),
         (any(s % 16 for s in strides[1:]) or offset % 16, "needs rows 16 bytes apart or aligned"),
         (not all(1 <= extent <= 256 for extent in box), "needs box extents from 1 to 256"),
         (row % 16, "needs a box whose rows are a multiple of 16 bytes"),
-        (given.swizzle not in (0, 32, 64, 128), "needs a swizzle of 0, 32, 64 or 128 bytes"),
-        (0 < given.swizzle < row, f"has {row}-byte box rows, wider than its swizzle"),
+        (0 < swizzle < row, f"has {row}-byte box rows, wider than its swizzle"),
     ):
         if broken:
             message = f"The tensor map of `{buffer.name}` {rule}: dims {dims}, box {box}."
             raise fault("bad-arguments", message)
-    return BoundMap(buffer, offset, dtype, size, dims, strides, box, given.swizzle, given.nan_fill)
+    return BoundMap(buffer, offset, dtype, size, dims, strides, box, swizzle, bool(given.oob_fill))

@@ -27,8 +27,8 @@ def test_other_files_are_refused_by_name(monkeypatch):
             Bundle.from_bytes(damaged, "a.bundle")
     with pytest.raises(BadFile, match="damaged"):
         Bundle.from_bytes(bundle.pack("bundle", {}, {}))
-    monkeypatch.setattr(bundle, "VERSION", 2)
-    with pytest.raises(BadFile, match="version 1 bundle; this reads version 2"):
+    monkeypatch.setattr(bundle, "VERSION", 1)
+    with pytest.raises(BadFile, match="version 2 bundle; this reads up to 1"):
         Bundle.from_bytes(data)
 
 

@@ -80,10 +80,10 @@ def test_a_bad_kernel_costs_one_call(fake_card, name, seconds, kind):
     ("given", "says"),
     [
         (arguments()[:2], r"takes 3 arguments \(x, y, scale\), not 2"),
-        ((np.ones(8, "float32"), np.ones(9, "float32"), 1), r"`y` must be float32 \(8,\)"),
-        ((np.ones(8), np.ones(8), 1), "not float64"),
+        ((np.ones(8, "float32"), np.ones(9, "float32"), 1), r"`y` must be float32 of shape \(8,\)"),
+        ((np.ones(8), np.ones(8), 1), "given float64"),
         ((np.ones(16, "float32")[::2], np.ones(8, "float32"), 1), "contiguous"),
-        (([1.0], [1.0], 1), "not list"),
+        (([1.0], [1.0], 1), "given a list"),
         ((*arguments()[:2], "2"), "float32 scalar"),
     ],
 )

@@ -91,6 +91,11 @@ def copy(target, source, size, stream=None):
     return (OK,)
 
 
+def cuMemsetD8Async(address, byte, size, stream):
+    ctypes.memset(address, byte, size)
+    return (OK,)
+
+
 def cuEventRecord(event, stream):
     event.at = card.milliseconds
     return (OK,)
