@@ -121,7 +121,7 @@ def _generate(
 ) -> tuple[str, list[LaunchPlan]]:
     from autograder.compiler.planning import read_launches
 
-    hosts, devices = [], {}
+    hosts, devices = [], dict[str, Any]()
 
     @tvm.instrument.pass_instrument
     class KeepHostCode:

@@ -44,6 +44,7 @@ class DeviceCode:
     parameters: list[Variable]  # one for each of the plan's operands
     body: list[Node]
     pool: list[Region]
+    min_blocks_per_sm: int
 
 
 def lower(kernel: Any, arch: str) -> Program:
@@ -61,7 +62,7 @@ def read(kernel: Any, arch: str) -> list[DeviceCode]:
         raise fault("bad-arguments", f"Expected a kernel (a PrimFunc), but this is a {kind}.")
     speed_up_parser()
     markers: list[Location | None] = []
-    hosts, devices = [], {}
+    hosts, devices = [], dict[str, Any]()
     for function in functions:
         try:
             module = _run_passes(_mark_tile_primitives(kernel, function, markers), arch)
@@ -80,13 +81,15 @@ def read(kernel: Any, arch: str) -> list[DeviceCode]:
         (device, entry), reader = devices[plan.symbol], Reader(kernel, markers)
         parameters = [reader.variable(parameter) for parameter in device.params]
         body = reader.block(device.body)
-        launches.append(DeviceCode(plan, parameters, body, _pool_regions(entry)))
+        promised = int(device.attrs.get("tirx.launch_bounds_min_blocks_per_sm", 0))
+        launches.append(DeviceCode(plan, parameters, body, _pool_regions(entry), promised))
     return launches
 
 
 def flatten(code: DeviceCode, arch: str, flattener: type[Flattener] = Flattener) -> Program:
     plan = code.plan
     program = Program(arch, plan.parameters, shared_bytes=RESERVED_SHARED, plan=plan)
+    program.min_blocks_per_sm = code.min_blocks_per_sm
     evaluator = Evaluator(program, calls.call)
     for position, variable in enumerate(code.parameters):
         evaluator.bound[variable] = _operand(evaluator, position, variable)

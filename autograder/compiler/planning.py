@@ -42,7 +42,7 @@ def read_launches(
             "The function launches nothing. Call `T.device_entry()` before the device code, and "
             "declare its threads with `T.thread_id`.",
         )
-    shared = {"workspace": signature.workspace, "zeroed": signature.zeroed}
+    shared: dict[str, Any] = {"workspace": signature.workspace, "zeroed": signature.zeroed}
     return [
         replace(plan, parameters=signature.parameters, assertions=reader.assertions, **shared)
         for plan in reader.plans
@@ -73,7 +73,8 @@ class _Reader:
         )
 
     def statement(self, node: Any, signature: Signature) -> None:
-        kind, value = type(node).__name__, getattr(node, "value", None)
+        kind = type(node).__name__
+        value: Any = getattr(node, "value", None)
         if kind not in ("SeqStmt", "AttrStmt", "NoneType"):
             self._location = self._locate(node.span or getattr(value, "span", None))
         match kind, _operation(value):

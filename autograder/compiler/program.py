@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from autograder.core.findings import Location
-from autograder.core.formulas import evaluate
+from autograder.core.formulas import Formula, evaluate
 from autograder.core.launch_plan import LaunchPlan, Parameter
 
 # One address space: shared memory below 2**32, with the CTA's rank in the cluster from bit 24 as
@@ -119,6 +119,9 @@ def walk(block: list[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+_ONE: list[Formula] = [1, 1, 1]
+
+
 @dataclass(eq=False)
 class Program:
     """One launch, and in `later` those that follow it.
@@ -135,8 +138,9 @@ class Program:
     cluster: tuple[int, ...] = (1, 1, 1)
     shared_bytes: int = 0
     regions: list[Region] = field(default_factory=list)
-    plan: LaunchPlan = field(default_factory=lambda: LaunchPlan("", [], [], *[[1, 1, 1]] * 3))
+    plan: LaunchPlan = field(default_factory=lambda: LaunchPlan("", [], [], _ONE, _ONE, _ONE))
     pool_start: int = 0  # where dynamic shared memory begins, after the reserved bytes
+    min_blocks_per_sm: int = 0  # as its launch bounds promise, if they do
     later: "list[Program]" = field(default_factory=list)
 
     @property

@@ -20,7 +20,7 @@ def estimate(kernel: Any, *args: Any, gpu: str = "B200", resources: Any = None) 
     from autograder.core.isolation import Child
     from autograder.simulator import program_of
     from autograder.timing.card import load_card
-    from autograder.timing.model import model
+    from autograder.timing.sequence import model_kernel
 
     card = load_card(gpu)
     try:
@@ -32,7 +32,7 @@ def estimate(kernel: Any, *args: Any, gpu: str = "B200", resources: Any = None) 
                     work = Child(lambda: assembly.assemble(kernel, card.arch), "Assembly")
                     children.enter_context(work)
                     resources = lambda: work.result(ASSEMBLY_SECONDS)  # noqa: E731
-            return model(program_of(kernel, card.arch), args, card, resources)
+            return model_kernel(program_of(kernel, card.arch), args, card, resources)
     except KernelError as error:
         return Estimate(card.name, findings=[error.finding])
 

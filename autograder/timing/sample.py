@@ -12,6 +12,7 @@ import numpy as np
 from autograder.compiler.arithmetic import BITS, FLOATS, numpy_type
 from autograder.compiler.program import Instruction, Program
 from autograder.core.findings import fault
+from autograder.core.formulas import evaluate, names_in
 from autograder.simulator.arguments import Arguments
 from autograder.simulator.instructions import handler_for
 from autograder.simulator.machine import Machine
@@ -29,10 +30,10 @@ class _Enough(Exception):
 def seeded_arguments(program: Program, filled: bool) -> Sequence[Any]:
     """Random inputs; integers are valid indices into every buffer. Unfilled ones cost no memory."""
     for p in program.params:
-        if p.kind != "buffer" or p.dtype not in BITS or any(isinstance(n, str) for n in p.shape):
+        if p.kind != "buffer" or p.dtype not in BITS or any(map(names_in, p.shape)):
             message = f"Give `estimate` the kernel's arguments: it cannot make up `{p.name}`."
             raise fault("bad-arguments", message)
-    sizes = [prod(map(int, p.shape)) for p in program.params]
+    sizes = [prod(evaluate(n, {}) for n in p.shape) for p in program.params]
     if sum(sizes) > 1 << 32:
         raise fault("limit", "The kernel's arguments have over 4 billion elements.")
     generator, arrays = np.random.default_rng(0), []
