@@ -5,26 +5,25 @@ from collections import defaultdict
 import numpy as np
 
 from autograder.simulator.wording import plural
-from autograder.timing import state as u
 from autograder.timing.results import Estimate, Span
 from autograder.timing.script import SITE, Script
-from autograder.timing.state import State
+from autograder.timing.state import Activity, State, Unit
 from autograder.timing.survey import Site, Survey
 
 SATURATED = 0.75
 MAX_ROW_SPANS = 4000
 # name -> unit, and how many of it an SM has (0: one for the card)
 _UNITS = {
-    "tensor core": (u.TENSOR, 4),
-    "HBM": (u.HBM, 0),
-    "L2": (u.L2, 0),
-    "loads into the SM": (u.SM_IN, 1),
-    "stores from the SM": (u.SM_OUT, 1),
-    "shared memory": (u.SHARED_PORT, 1),
-    "issue": (u.ISSUE_UNIT, 4),
-    "FMA": (u.FMA_UNIT, 4),
-    "integer and logic": (u.ALU_UNIT, 4),
-    "exp2": (u.SPECIAL_UNIT, 4),
+    "tensor core": (Unit.TENSOR, 4),
+    "HBM": (Unit.HBM, 0),
+    "L2": (Unit.L2, 0),
+    "loads into the SM": (Unit.SM_IN, 1),
+    "stores from the SM": (Unit.SM_OUT, 1),
+    "shared memory": (Unit.SHARED_PORT, 1),
+    "issue": (Unit.ISSUE, 4),
+    "FMA": (Unit.FMA, 4),
+    "integer and logic": (Unit.ALU, 4),
+    "exp2": (Unit.SPECIAL, 4),
 }
 _SATURATION = {
     "tensor core": "The tensor core is",
@@ -38,11 +37,11 @@ _SATURATION = {
     "integer and logic": "The integer and logic units are",
     "exp2": "The exp2 and special-function units are",
 }
-_KINDS = {u.COMPUTE: "compute", u.MEMORY: "memory", u.WAITING: "wait"}
+_KINDS = {Activity.COMPUTE: "compute", Activity.MEMORY: "memory", Activity.WAITING: "wait"}
 _ENGINES = {
-    u.LOADING: ("TMA load", "load"),
-    u.STORING: ("TMA store", "store"),
-    u.MULTIPLYING: ("tensor core", "mma"),
+    Activity.LOADING: ("TMA load", "load"),
+    Activity.STORING: ("TMA store", "store"),
+    Activity.MULTIPLYING: ("tensor core", "mma"),
 }
 
 
@@ -108,13 +107,13 @@ def _timeline(survey: Survey, script: Script, state: State, clock: float) -> lis
     roles, sites = _roles(script), list(survey.sites)
     rows: dict[str, list[list]] = {name: [] for name in roles.values()}
     rows |= {name: [] for name, _ in _ENGINES.values()}
-    recorded = state.spans[: state.totals[0]["spans"]]
+    recorded = state.spans[: state.totals["spans"]]
     site_numbers = script.rows[recorded["row"], SITE].tolist()
     for (warp, row, kind, start, end), number in zip(recorded.tolist(), site_numbers, strict=True):
         if kind not in _KINDS and (step := survey.step_rows.get(row)):
             step.detail.update(start=start / clock, end=end / clock)
         if kind in _ENGINES and (
-            kind != u.MULTIPLYING or sites[number].family != "wgmma" or warp % 4 == 0
+            kind != Activity.MULTIPLYING or sites[number].family != "wgmma" or warp % 4 == 0
         ):
             name, what = _ENGINES[kind]
         elif kind in _KINDS and warp in roles:

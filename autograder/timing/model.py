@@ -14,11 +14,11 @@ from autograder.simulator.instructions.housekeeping import REGISTER_FILE
 from autograder.simulator.memories import TMEM_COLUMNS
 from autograder.simulator.translate import Translation
 from autograder.timing import engine, events, explanation, footprints, sample
-from autograder.timing import state as units
 from autograder.timing.card import Card, load_card
 from autograder.timing.results import Estimate
 from autograder.timing.script import SITE
 from autograder.timing.slicing import take_slice
+from autograder.timing.state import Stage, Unit, initial_state
 from autograder.timing.survey import Survey, Surveyor
 from autograder.timing.work import with_work
 
@@ -88,12 +88,12 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
     program, script, sms = survey.program, survey.script(), int(figures.sms)
     occupancy = ctas_per_sm(program, getattr(resources, "registers", 0), survey.tmem_columns)
     seats = min(script.clusters, sms // script.ctas * occupancy)
-    state = units.initial_state(script, sms, seats, len(survey.sites))
+    state = initial_state(script, sms, seats, len(survey.sites))
     # The cubin does not say where its spills are, so they are spread over all the instructions.
     spills = getattr(resources, "spill_bytes", 0) / 2 / max(surveyed.instructions, 1)
     engine.run(script, state, figures, 1 + spills)
     if state.running.any():
-        stuck = np.flatnonzero(state.warps["worked"] == 2)[: script.warps]
+        stuck = np.flatnonzero(state.warps["stage"] == Stage.BLOCKED)[: script.warps]
         sites = [list(survey.sites)[script.rows[state.warps["row"][w], SITE]] for w in stuck]
         rows = {
             s: (f"warp {w % script.warps}", s.location, s.buffer)
@@ -103,9 +103,9 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
             "deadlock", "Deadlock: at this shape, these waits never end.", list(rows.values())
         )
 
-    totals = state.totals[0]
-    cycles = float(max(totals["end"], state.free[0, units.HBM, 0], 1.0))
-    tensor_share = state.busy[units.TENSOR] / (4 * sms * cycles)
+    totals = state.totals
+    cycles = float(max(totals["end"], state.free[0, Unit.HBM, 0], 1.0))
+    tensor_share = state.busy[Unit.TENSOR] / (4 * sms * cycles)
     # The card lowers its clock to stay within its power limit while the tensor cores work.
     clock = figures.boost_clock + (figures.tensor_clock - figures.boost_clock) * tensor_share
     sustained = 1 / (1 + (figures.sustained_seconds * clock / cycles) ** 4)

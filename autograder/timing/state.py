@@ -1,6 +1,7 @@
 """The event loop's state: one record for each warp, barrier, SM and line of L2."""
 
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,24 +12,68 @@ L1_LINES = 2048
 GROUPS = 8  # commit groups that a wait can leave pending
 MAX_SPANS = 400_000
 
-# Units that serve requests in turn: six for each of the four schedulers of an SM, three for
-# each SM, and three for the whole card.
-(ISSUE_UNIT, FMA_UNIT, ALU_UNIT, SPECIAL_UNIT, TENSOR, TMEM_PORT) = range(6)
-(SHARED_PORT, SM_IN, SM_OUT, L2, HBM, DISPATCH) = range(6, 12)
-UNITS = 12
+Record = Any  # an element of an array of one of the types below, with its fields as attributes
 
-# What a stretch of the timeline was spent on
-COMPUTE, MEMORY, WAITING, LOADING, STORING, MULTIPLYING, TMEM_ACCESS = range(7)
+
+class Unit(IntEnum):
+    """What serves requests in turn."""
+
+    # One for each of an SM's four schedulers. The first four are the columns of a row's work.
+    ISSUE = 0
+    FMA = 1
+    ALU = 2
+    SPECIAL = 3
+    TENSOR = 4
+    TMEM_PORT = 5
+    # One for each SM
+    SHARED_PORT = 6
+    SM_IN = 7
+    SM_OUT = 8
+    # One for the card
+    L2 = 9
+    HBM = 10
+    DISPATCH = 11
+
+
+class Activity(IntEnum):
+    """What a stretch of the timeline was spent on."""
+
+    COMPUTE = 0
+    MEMORY = 1
+    WAITING = 2
+    LOADING = 3
+    STORING = 4
+    MULTIPLYING = 5
+    TMEM_ACCESS = 6
+
+
+class Stage(IntEnum):
+    """How far a warp is with its row, which is some work and then an event."""
+
+    WORKING = 0
+    WORKED = 1
+    BLOCKED = 2
+
 
 WARP = np.dtype(
     [
-        ("row", np.int64),
-        ("worked", np.int64),  # 1 once the row's work is done, 2 while blocked in its event
-        ("slices", np.int64),  # of the row's work, done so far
-        ("next_waiter", np.int64),
-        ("cluster_phase", np.int64),
-        ("since", np.float64),
-    ]
+        ("time", np.float64),
+        ("row", np.int32),
+        ("stage", np.int32),
+        ("slices", np.int32),  # of the row's work, done so far
+        ("cluster", np.int32),  # the one that has its seat now
+        ("since", np.float64),  # when it blocked
+        ("next_waiter", np.int32),
+        ("cluster_phase", np.int32),
+        # Where it sits, which never changes
+        ("index", np.int32),
+        ("place", np.int32),  # among its cluster's warps
+        ("cta", np.int32),
+        ("rank", np.int32),
+        ("sm", np.int32),
+        ("scheduler", np.int32),
+    ],
+    align=True,
 )
 BARRIER = np.dtype(
     [
@@ -74,7 +119,7 @@ TOTALS = np.dtype(
                 "hbm_load_at",
             )
         ),
-        *((name, np.int64) for name in ("queued", "spans", "launched")),
+        *((name, np.int64) for name in ("queued", "spans", "launched", "last_wave")),
     ]
 )
 
@@ -83,7 +128,7 @@ class State(NamedTuple):
     warps: np.ndarray  # [seat, rank, warp], flattened; a seat holds one cluster at a time
     barriers: np.ndarray  # [seat and rank, barrier]: mbarriers, named ones, then the cluster's
     running: np.ndarray  # [seat and rank]: warps that have not finished
-    seated: np.ndarray  # [seat]: the cluster
+    quotas: np.ndarray  # [SMs of a cluster]: how many more of the last wave they may take
     free: np.ndarray  # [SM, unit, scheduler]: when it is next idle
     free_of_short: np.ndarray  # the same for short work, which slips in between long work
     busy: np.ndarray  # [unit]: cycles in all
@@ -99,20 +144,35 @@ class State(NamedTuple):
     unfinished: np.ndarray  # [warp, queue]: when all that was issued ends
     commits: np.ndarray
     groups: np.ndarray  # [warp, queue, recent group]: when it ends
-    totals: np.ndarray
+    totals: Record
+
+
+def _seated_warps(script: Script, count: int, sm_groups: int) -> np.ndarray:
+    warps = np.zeros(count, WARP)
+    warps["index"] = np.arange(count)
+    seats, warps["place"] = np.divmod(warps["index"], script.ctas * script.warps)
+    warps["cta"], in_cta = np.divmod(warps["index"], script.warps)
+    warps["rank"] = warps["cta"] % script.ctas
+    warps["sm"] = seats % sm_groups * script.ctas + warps["rank"]
+    warps["scheduler"] = (in_cta + seats // sm_groups * script.warps) % 4
+    return warps
 
 
 def initial_state(script: Script, sms: int, seats: int, sites: int) -> State:
     ctas, barriers = seats * script.ctas, int(script.barrier_numbers.max()) + NAMED_BARRIERS + 2
-    warps = ctas * script.warps
+    warps, sm_groups = ctas * script.warps, sms // script.ctas
+    totals = np.zeros(1, TOTALS)[0]
+    # A card's schedulers favour old warps, so an SM's CTAs end one by one and a last, partial wave
+    # spreads out. Here they end together, and the first SM to finish would take too many.
+    totals["last_wave"] = script.clusters % seats * (seats > sm_groups)
     return State(
-        np.zeros(warps, WARP),
+        _seated_warps(script, warps, sm_groups),
         np.zeros((ctas, barriers), BARRIER),
         np.zeros(ctas, np.int64),
-        np.zeros(seats, np.int64),
-        np.zeros((sms, UNITS, 4)),
-        np.zeros((sms, UNITS, 4)),
-        np.zeros(UNITS),
+        np.full(sm_groups, -(-totals["last_wave"] // sm_groups)),
+        np.zeros((sms, len(Unit), 4)),
+        np.zeros((sms, len(Unit), 4)),
+        np.zeros(len(Unit)),
         np.zeros((sms, L1_LINES), np.int64),
         np.zeros((sms, L1_LINES)),
         np.zeros(script.lines + 1, LINE),
@@ -125,5 +185,5 @@ def initial_state(script: Script, sms: int, seats: int, sites: int) -> State:
         np.zeros((warps, QUEUES)),
         np.zeros((warps, QUEUES), np.int64),
         np.zeros((warps, QUEUES, GROUPS)),
-        np.zeros(1, TOTALS),
+        totals,
     )

@@ -1,0 +1,150 @@
+"""What warps wait for: mbarriers, named barriers, the cluster's barrier and commit groups."""
+
+from autograder.timing import script as columns
+from autograder.timing.card import Figures
+from autograder.timing.engine.agenda import push
+from autograder.timing.engine.compiling import compiled
+from autograder.timing.engine.units import serve, stall
+from autograder.timing.script import Event, Script
+from autograder.timing.state import GROUPS, NAMED_BARRIERS, Activity, Record, Stage, State, Unit
+
+# A CTA's barriers are its mbarriers, then the named ones, then the cluster's. These two count
+# from the end.
+CLUSTER_BARRIER = -1
+FIRST_NAMED = CLUSTER_BARRIER - NAMED_BARRIERS
+
+
+@compiled
+def mbarrier_at(script: Script, warp: Record, address: int) -> tuple[int, int]:
+    """The CTA that owns an mbarrier, and its number there."""
+    owner = warp.cta - warp.rank + (address >> 24) % script.ctas
+    return owner, script.barrier_numbers[(address & 0x3FFFF) >> 3]
+
+
+@compiled
+def running_in_cluster(script: Script, state: State, first_cta: int) -> int:
+    count = 0
+    for cta in range(first_cta, first_cta + script.ctas):
+        count += state.running[cta]
+    return count
+
+
+@compiled
+def settle(script: Script, state: State, cta: int, number: int, time: float) -> None:
+    """A barrier changed at `time`. If that completes its phase, wake its waiters."""
+    barrier = state.barriers[cta, number]
+    barrier.latest, needed = max(barrier.latest, time), barrier.count
+    if number == CLUSTER_BARRIER:
+        needed = running_in_cluster(script, state, cta)
+    elif number < 0 and needed == 0:
+        needed = state.running[cta]
+    if barrier.arrived > 0 and barrier.arrived >= needed and barrier.bytes == 0:
+        barrier.phase += 1
+        barrier.arrived, barrier.completed = 0, barrier.latest
+        while barrier.first_waiter:
+            waiter = state.warps[barrier.first_waiter - 1]
+            barrier.first_waiter = waiter.next_waiter
+            push(state, max(waiter.since, barrier.completed), waiter.index)
+
+
+@compiled
+def _block(warp: Record, barrier: Record) -> None:
+    warp.next_waiter, barrier.first_waiter = barrier.first_waiter, warp.index + 1
+    warp.stage, warp.since = Stage.BLOCKED.value, warp.time
+
+
+@compiled
+def initialise(script: Script, state: State, warp: Record, address: int, count: int) -> None:
+    barrier = state.barriers[mbarrier_at(script, warp, address)]
+    barrier.count, barrier.phase = count, 0
+
+
+@compiled
+def signal(
+    script: Script,
+    state: State,
+    card: Figures,
+    warp: Record,
+    kind: int,
+    address: int,
+    amount: int,
+    detail: int,
+) -> None:
+    """Arrive on an mbarrier, or deliver bytes to it. `Event` has each kind's operands."""
+    owner, number = mbarrier_at(script, warp, address)
+    barrier = state.barriers[owner, number]
+    delay = card.mbarrier_latency + card.cluster_latency * (owner != warp.cta)
+    if kind == Event.DELIVER:
+        barrier.bytes -= amount
+        sent = serve(state, warp.sm, Unit.SM_OUT, 0, warp.time, amount / card.sm_store_rate)
+        when = sent + delay + card.l2_latency * detail
+    elif kind == Event.ARRIVE_AFTER:
+        barrier.arrived += amount
+        when = max(warp.time + card.mbarrier_latency, state.unfinished[warp.index, detail])
+    else:
+        barrier.arrived += amount
+        barrier.bytes += detail
+        when = warp.time + delay
+    settle(script, state, owner, number, when)
+
+
+@compiled
+def wait_for_phase(
+    script: Script, state: State, card: Figures, warp: Record, address: int, parity: int
+) -> None:
+    barrier = state.barriers[warp.cta, mbarrier_at(script, warp, address)[1]]
+    if barrier.phase & 1 == parity:
+        _block(warp, barrier)
+    else:
+        seen = max(warp.time + card.mbarrier_test_cycles, barrier.completed)
+        stall(script, state, warp, warp.row, Activity.WAITING, seen)
+
+
+@compiled
+def meet(
+    script: Script, state: State, card: Figures, warp: Record, name: int, warps: int, waits: int
+) -> None:
+    barrier = state.barriers[warp.cta, FIRST_NAMED + name]
+    barrier.count = warps
+    barrier.arrived += 1
+    when = max(warp.time, state.unfinished[warp.index, columns.NEAR_ACCESSES])
+    when = when + card.barrier_latency + card.barrier_warp_cycles * (warps or script.warps)
+    if waits:
+        _block(warp, barrier)
+    settle(script, state, warp.cta, FIRST_NAMED + name, when)
+
+
+@compiled
+def arrive_in_cluster(script: Script, state: State, card: Figures, warp: Record) -> None:
+    first_cta = warp.cta - warp.rank
+    barrier = state.barriers[first_cta, CLUSTER_BARRIER]
+    barrier.arrived += 1
+    warp.cluster_phase = barrier.phase
+    settle(script, state, first_cta, CLUSTER_BARRIER, warp.time + card.cluster_latency)
+
+
+@compiled
+def wait_in_cluster(script: Script, state: State, warp: Record) -> None:
+    barrier = state.barriers[warp.cta - warp.rank, CLUSTER_BARRIER]
+    if barrier.phase == warp.cluster_phase:
+        _block(warp, barrier)
+    else:
+        stall(script, state, warp, warp.row, Activity.WAITING, barrier.completed)
+
+
+@compiled
+def commit_group(state: State, warp: Record, last_queue: int) -> None:
+    """A group of bulk stores can be awaited until it is read, or until it is done."""
+    for queue in range(last_queue - (last_queue == columns.STORES_DONE), last_queue + 1):
+        group = state.commits[warp.index, queue] % GROUPS
+        state.groups[warp.index, queue, group] = state.unfinished[warp.index, queue]
+        state.commits[warp.index, queue] += 1
+
+
+@compiled
+def drain(script: Script, state: State, warp: Record, queue: int, pending: int) -> None:
+    group = (state.commits[warp.index, queue] - 1 - min(pending, GROUPS - 1)) % GROUPS
+    done = state.groups[warp.index, queue, group]
+    if queue == columns.NEAR_ACCESSES:  # which are in no groups
+        done = state.unfinished[warp.index, queue]
+    stall(script, state, warp, warp.row, Activity.WAITING, done)
