@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from autograder.core.cards import NAMES, facts
 from autograder.core.errors import CommandError
-
-_CARDS = {"H100": ("sm_90a", 132), "H200": ("sm_90a", 132), "B200": ("sm_100a", 148)}
 
 
 def add_commands(subparsers: Any) -> None:
@@ -27,7 +26,7 @@ def add_commands(subparsers: Any) -> None:
         "--pack",
         nargs=2,
         metavar=("CARD", "DIR"),
-        help=f"only write the jobs, for a {', '.join(_CARDS)} on another machine",
+        help=f"only write the jobs, for a {', '.join(NAMES)} on another machine",
     )
     confirm.set_defaults(run=_confirm)
 
@@ -44,11 +43,11 @@ def _confirm(options: argparse.Namespace) -> int:
 
     if options.pack:
         name, folder = options.pack
-        if name not in _CARDS:
-            raise CommandError(f"--pack takes one of {', '.join(_CARDS)}, not {name!r}")
+        if name not in NAMES:
+            raise CommandError(f"--pack takes one of {', '.join(NAMES)}, not {name!r}")
         if any(Path(folder).glob("*.job")):
             raise CommandError(f"{folder} already holds jobs; name a new folder")
-        _pack(Path(folder), *_CARDS[name], options.only)
+        _pack(Path(folder), facts(name).arch, facts(name).sms, options.only)
         print(f"On the card's machine, run: python -m autograder.gpu {folder} result.json")
         return 0
     try:

@@ -4,8 +4,8 @@ import hmac
 from dataclasses import dataclass
 from random import Random
 
+from autograder.core.cards import facts
 from autograder.exercises.spec import Exercise, KernelExercise, Shape
-from autograder.timing.card import load_card
 
 HIDDEN_CASES = 2
 _DRAWS = 20
@@ -48,4 +48,4 @@ def drawing(exercise: Exercise, secret: Secret, purpose: str) -> Random:
 
 
 def machine_size(exercise: KernelExercise, shape: Shape) -> int:
-    return int(shape.get("sms", shape.get("_sms", load_card(exercise.gpu).figures.sms)))
+    return int(shape.get("sms", shape.get("_sms", facts(exercise.gpu).sms)))

@@ -11,6 +11,7 @@ from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import Program
 from autograder.core.arguments import as_numpy, bytes_of, workspace_of
 from autograder.core.arguments import bind as match
+from autograder.core.cards import shared_limit
 from autograder.core.findings import fault
 from autograder.core.formulas import evaluate
 from autograder.core.launch_plan import Encoding, LaunchPlan, Parameter
@@ -20,8 +21,6 @@ from autograder.simulator.results import Launch
 MAX_THREADS = 1024
 MAX_CLUSTER = 8
 MAX_CTAS = 1 << 22
-MAX_SHARED_BYTES = {"sm_75": 64, "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}  # KiB
-DATACENTRE_SHARED = 227
 
 
 @dataclass(eq=False)
@@ -72,8 +71,7 @@ class Arguments:
 
 def launch_of(program: Program) -> Launch:
     """The launch's shape, if the card could start it."""
-    ctas, limit = prod(program.grid), MAX_SHARED_BYTES.get(program.arch.rstrip("af"))
-    shared = (limit or DATACENTRE_SHARED) * 1024
+    ctas, shared = prod(program.grid), shared_limit(program.arch)
     for used, most, what in (
         (program.threads, MAX_THREADS, "threads in a CTA"),
         (program.shared_bytes, shared, "bytes of shared memory in a CTA"),

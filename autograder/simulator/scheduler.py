@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from autograder.compiler.program import Instruction, Program
+from autograder.core.cards import nearest_card
 from autograder.core.findings import KernelError, fault
 from autograder.simulator import costs, deadlocks
 from autograder.simulator.arguments import Arguments, launch_of
@@ -19,10 +20,6 @@ from autograder.simulator.translate import Translation, straight_steps
 
 FRUITLESS_POLLS = 2000
 _BLAS = ThreadpoolController()
-
-
-def default_sms(arch: str) -> int:
-    return 148 if arch.startswith("sm_10") else 132
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,9 @@ class Execution:
         if sms is not None and sms < 1:
             raise fault("bad-arguments", f"`sms` must be at least 1, not {sms}.")
         self.run = Run(launch=launch_of(program))
-        self.machine = Machine(program, arguments, sms or default_sms(program.arch), checks=True)
+        self.machine = Machine(
+            program, arguments, sms or nearest_card(program.arch).sms, checks=True
+        )
         chosen = range(program.clusters) if clusters is None else clusters
         self._pauses = self._execute(chosen, pauses_before)
 

@@ -29,12 +29,12 @@ def estimate(kernel: Any, *args: Any, gpu: str = "B200", resources: Any = None) 
                 from autograder.compiler import assembly
 
                 if assembly.can_assemble():
-                    work = Child(lambda: assembly.assemble(kernel, card.arch), "Assembly")
+                    work = Child(lambda: assembly.assemble(kernel, card.facts.arch), "Assembly")
                     children.enter_context(work)
                     resources = lambda: work.result(ASSEMBLY_SECONDS)  # noqa: E731
-            return model_kernel(program_of(kernel, card.arch), args, card, resources)
+            return model_kernel(program_of(kernel, card.facts.arch), args, card, resources)
     except KernelError as error:
-        return Estimate(card.name, findings=[error.finding])
+        return Estimate(card.facts.name, findings=[error.finding])
 
 
 def warm_up() -> None:

@@ -1,17 +1,14 @@
-"""A card's figures, read from `cards/`, where each stands with its source."""
+"""The figures that set a card's speed. Each stands with its source in `core/cards/`."""
 
-import tomllib
 from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-FOLDER = Path(__file__).with_name("cards")
+from autograder.core.cards import Facts, entries, facts
 
 
 class Figures(NamedTuple):
     """Times are in cycles of the boost clock, and rates per cycle."""
 
-    sms: float
     boost_clock: float  # hertz
     tensor_clock: float  # with the tensor cores always busy, under the power limit
     sustained_loss: float  # the share of that clock which a long kernel loses as well
@@ -52,22 +49,11 @@ class Figures(NamedTuple):
 
 
 class Card(NamedTuple):
-    name: str
-    arch: str
+    facts: Facts
     figures: Figures
-
-
-def entries(name: str) -> dict[str, Any]:
-    """A card's file, over the file that it says it is `like`."""
-    own = tomllib.loads((FOLDER / f"{name.lower()}.toml").read_text(encoding="utf-8"))
-    return (entries(own.pop("like")) if "like" in own else {}) | own
 
 
 @cache
 def load_card(name: str) -> Card:
-    known = sorted(path.stem.upper() for path in FOLDER.glob("*.toml"))
-    if str(name).upper() not in known:
-        raise ValueError(f"There is no model of a {name!r}. Choose from {', '.join(known)}.")
     data = entries(name)
-    figures = Figures(*(float(data[field]["value"]) for field in Figures._fields))
-    return Card(name.upper(), data["arch"], figures)
+    return Card(facts(name), Figures(*(float(data[field]["value"]) for field in Figures._fields)))

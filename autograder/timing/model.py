@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import RESERVED_SHARED, Instruction, Program, walk
+from autograder.core.cards import Facts
 from autograder.core.findings import fault
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import bind, launch_of
-from autograder.simulator.instructions.housekeeping import REGISTER_FILE
 from autograder.simulator.memories import TMEM_COLUMNS
 from autograder.simulator.translate import Translation
 from autograder.timing import engine, events, explanation, footprints, sample
@@ -23,7 +23,6 @@ from autograder.timing.survey import Survey, Surveyor
 from autograder.timing.work import with_work
 
 MAX_WARPS = 1 << 22
-SM_SHARED_BYTES, SM_WARPS, SM_CTAS = 228 * 1024, 64, 32
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Surveyed:
 
 
 def model(program: Program, args: Sequence[Any], card: Card, resources: Any) -> Estimate:
-    surveyed = survey_launch(program, args, int(card.figures.sms))
+    surveyed = survey_launch(program, args, card.facts.sms)
     estimate = play(surveyed, card, resources() if callable(resources) else resources)
     if surveyed.survey.sliced.exact:
         estimate.read_share = surveyed.survey.footprints.shares(writes=False)
@@ -70,23 +69,28 @@ def survey_launch(program: Program, args: Sequence[Any], sms: int) -> Surveyed:
     return Surveyed(survey, instructions)
 
 
-def ctas_per_sm(program: Program, registers: int, tmem_columns: int) -> int:
+def ctas_per_sm(program: Program, card: Facts, registers: int, tmem_columns: int) -> int:
     """Registers go to warps in blocks of 256 from each scheduler's quarter of the file."""
-    register_warps = REGISTER_FILE // 4 // (-(-max(registers, 16) // 8) * 256) * 4
+    register_warps = card.sm_registers // 4 // (-(-max(registers, 16) // 8) * 256) * 4
     shared = -(-(program.shared_bytes + RESERVED_SHARED) // 128) * 128
-    fits = min(register_warps, SM_WARPS) // program.warps
+    fits = min(register_warps, card.sm_warps) // program.warps
     if not fits:
         message = f"{program.threads} threads of {registers} registers each do not fit on an SM."
         raise fault("resources", message)
     return max(
-        1, min(fits, SM_CTAS, SM_SHARED_BYTES // shared, TMEM_COLUMNS // (tmem_columns or 1))
+        1,
+        min(
+            fits, card.sm_ctas, card.sm_shared_bytes // shared, TMEM_COLUMNS // (tmem_columns or 1)
+        ),
     )
 
 
 def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
     survey, figures = surveyed.survey, card.figures
-    program, script, sms = survey.program, survey.script(), int(figures.sms)
-    occupancy = ctas_per_sm(program, getattr(resources, "registers", 0), survey.tmem_columns)
+    program, script, sms = survey.program, survey.script(), card.facts.sms
+    occupancy = ctas_per_sm(
+        program, card.facts, getattr(resources, "registers", 0), survey.tmem_columns
+    )
     seats = min(script.clusters, sms // script.ctas * occupancy)
     state = initial_state(script, sms, seats, len(survey.sites))
     # The cubin does not say where its spills are, so they are spread over all the instructions.
@@ -111,7 +115,7 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
     sustained = 1 / (1 + (figures.sustained_seconds * clock / cycles) ** 4)
     clock *= 1 - figures.sustained_loss * sustained * tensor_share
     launch = figures.launch_cycles / figures.boost_clock
-    estimate = Estimate(card.name, float(launch + cycles / clock), launch=launch_of(program))
+    estimate = Estimate(card.facts.name, float(launch + cycles / clock), launch=launch_of(program))
     estimate.usage = [usage for usage, _ in survey.usage.values()]
     estimate.counters = costs.totals(estimate.usage)
     estimate.counters.update(exp2_results=int(survey.exp2), fma_results=int(survey.fma))

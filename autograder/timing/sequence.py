@@ -46,7 +46,7 @@ def _own(assembled: Callable[[], Any], launch: Program) -> Any:
 def _in_turn(parts: list[Estimate], card: Card) -> Estimate:
     """The whole has the longest launch's shape, roofs and limit."""
     if not parts:
-        return Estimate(card.name, 0.0, limit="With these arguments, nothing is launched.")
+        return Estimate(card.facts.name, 0.0, limit="With these arguments, nothing is launched.")
     longest = max(parts, key=lambda part: part.seconds)
     whole = replace(longest, seconds=0.0, flops=0, hbm_bytes=0, usage=[], trace=[], timeline=[])
     whole.counters, whole.utilisation = type(longest.counters)(), {}

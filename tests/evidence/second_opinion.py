@@ -22,11 +22,11 @@ from autograder import simulate
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
-from tests.evidence import tensor_memory_forms
-from tests.evidence.validation import RECORDED, reference_kernel
+from tests.evidence import RECORDED, tensor_memory_forms
 from tests.simulator.cases import FAULTS, STYLES
 from tools.bench import DOCS
 from tools.bench.second_opinion import EXPLAINED, agrees
+from tools.timing.published import reference_kernel
 
 RESULT = DOCS / "results" / "second_opinion.json"
 # Faults of a launch or of the simulator's reach, which the other tools are not asked about

@@ -40,7 +40,7 @@ def test_doctor_fails_only_when_the_course_cannot_be_taken(monkeypatch, capsys):
     ("arguments", "says"),
     [
         ([], "no NVIDIA driver"),
-        (["--pack", "A100", "jobs"], "one of H100"),
+        (["--pack", "A100", "jobs"], "one of B200, H100"),
         (["hoper", "--pack", "H100", "jobs"], "'hoper' is not a topic"),
     ],
 )

@@ -8,10 +8,10 @@ import pytest
 from autograder import simulate
 from autograder.compiler.lowering import lower
 from autograder.gpu.jobs import Job
+from tests.evidence import RECORDED
 from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.instruction_kernels import CASES
-from tests.evidence.jobs import ARCH, PARTS
-from tests.evidence.validation import RECORDED
+from tools.record.jobs import ARCH, PARTS
 
 
 def simulated(part, name):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from autograder import simulate
+from tests.evidence import RECORDED
 from tests.evidence.tensor_memory_forms import FORMS, arguments
-from tests.evidence.validation import RECORDED
 
 
 @pytest.mark.parametrize("name", FORMS)

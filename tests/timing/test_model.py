@@ -7,7 +7,8 @@ from tvm.script import tirx as T
 
 from autograder import estimate, simulate
 from autograder.compiler.lowering import lower
-from autograder.timing.card import FOLDER, Figures, entries
+from autograder.core.cards import NAMES, Facts, entries
+from autograder.timing.card import Figures
 from tests.evidence import timed_kernels as kernels
 from tests.evidence.access_patterns import PATTERNS
 from tests.simulator.cases import Case
@@ -169,8 +170,8 @@ def test_an_unknown_card_is_refused_with_the_known_ones():
         estimate(kernels.empty(1, 32), gpu="A100")
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
-def test_every_figure_has_a_source(path):
-    data = entries(path.stem)
-    assert data.keys() == {"arch", *Figures._fields}
-    assert all(data[name]["source"] for name in Figures._fields)
+@pytest.mark.parametrize("card", NAMES)
+def test_every_figure_has_a_source(card):
+    data, names = entries(card), Facts._fields[2:] + Figures._fields
+    assert data.keys() == {"arch", *names}
+    assert all(data[name]["source"] for name in names)

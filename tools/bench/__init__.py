@@ -1,7 +1,8 @@
 """The `bench` command. Each module here is one section of docs/benchmarks.md.
 
 A module has a `TITLE`, `table(result)`, which gives Markdown, and `run()` if this machine can
-make the result. Results are kept in docs/results/, under the module's name.
+make the result. `draw(result)` may save a plot.
+Results are kept in docs/results/, under the module's name.
 """
 
 import argparse
@@ -33,6 +34,8 @@ def bench(options: argparse.Namespace) -> None:
         if options.save:
             _result(name).parent.mkdir(exist_ok=True)
             _result(name).write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")
+            if hasattr(_module(name), "draw"):
+                _module(name).draw(result)
         print(_section(name, result))
     if options.save or options.tables:
         (DOCS / "benchmarks.md").write_text(page(), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from itertools import groupby, pairwise
 
+from autograder.core.cards import facts
 from autograder.exercises.attention.problem import TILE, useful_flops
 from autograder.exercises.spec import Shape
 from autograder.exercises.traces import (
@@ -13,7 +14,7 @@ from autograder.exercises.traces import (
 )
 from autograder.timing.results import Estimate
 
-SMS = 148
+SMS = facts("B200").sms
 SOFTMAX_REGISTERS = 184
 
 

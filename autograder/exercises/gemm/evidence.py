@@ -3,6 +3,7 @@
 from collections import defaultdict
 from itertools import groupby
 
+from autograder.core.cards import facts
 from autograder.exercises.spec import Missing, Shape
 from autograder.exercises.traces import (
     bytes_moved,
@@ -14,7 +15,7 @@ from autograder.exercises.traces import (
 )
 from autograder.timing.results import Estimate
 
-SMS = 148
+SMS = facts("B200").sms
 BUDGET = 192 * 1024
 STAGE_BYTES = 2 * 128 * 64 * 2
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from autograder.core.cards import facts
 from autograder.kit.attention.tiles import TILE
 
 
@@ -24,7 +25,7 @@ class Plan:
     dtype: str = "float16"
     causal: bool = False
     tiles: int = 2
-    sms: int = 148
+    sms: int = facts("B200").sms
     threshold: float = 8.0  # how far a score may exceed its row's reference
     cubics: int = 8  # of every 32 exponentials, how many avoid the exp2 unit
 

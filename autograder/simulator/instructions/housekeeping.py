@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction
+from autograder.core.cards import nearest_card
 from autograder.simulator import wording
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cluster, Cta, Warp, special_register
 
-REGISTER_FILE = 65536
 HALF_OF_SHARED = 114 * 1024
 HINTS = (
     *("prefetch", "prefetchu", "cp_async_bulk_prefetch", "cp_async_bulk_tensor_prefetch"),
@@ -73,7 +73,8 @@ def set_register_budget(warp: Warp, op: Instruction, nreg: int) -> None:
 
 
 def _most_at_launch(cta: Cta) -> int:
-    return min(REGISTER_FILE // (32 * len(cta.warps)) // 8 * 8, 256)
+    registers = nearest_card(cta.warps[0].machine.program.arch).sm_registers
+    return min(registers // (32 * len(cta.warps)) // 8 * 8, 256)
 
 
 def _check_direction(warp: Warp, op: Instruction, nreg: int) -> None:

@@ -1,7 +1,10 @@
-"""Compile the recording's jobs: python -m tests.evidence.jobs FOLDER [PART ...]"""
+"""Compile the recording's jobs: python -m tools.record.jobs FOLDER [PART ...]"""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from autograder.compiler.assembly import assemble
 from autograder.compiler.quick_parser import speed_up_parser
@@ -14,7 +17,7 @@ from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
 ARCH = "sm_90a"
 
 
-def built(builder):
+def built(builder: Callable[[], Any]) -> tuple[Any, list[Any]]:
     """A kernel and its arguments: the builder's own, or random inputs and one output."""
     kernel = builder()
     if isinstance(kernel, tuple):
@@ -23,16 +26,16 @@ def built(builder):
     return kernel, [*(Random(*each) for each in inputs), Output(*last)]
 
 
-def with_inputs(name):
+def with_inputs(name: str) -> tuple[Any, list[Any]]:
     builder, inputs, _ = CASES[name]
     kernel, arguments = built(builder)
     return kernel, [*inputs, arguments[-1]]
 
 
 PARTS = {
-    "times": {name: lambda b=b: built(b) for name, b in (FITTED | SEEN | HELD_OUT).items()},
-    "instructions": {name: lambda name=name: with_inputs(name) for name in CASES},
-    "counters": {name: lambda b=b: built(b) for name, b in PATTERNS.items()},
+    "times": {name: partial(built, b) for name, b in (FITTED | SEEN | HELD_OUT).items()},
+    "instructions": {name: partial(with_inputs, name) for name in CASES},
+    "counters": {name: partial(built, b) for name, b in PATTERNS.items()},
 }
 
 if __name__ == "__main__":

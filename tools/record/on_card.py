@@ -1,4 +1,4 @@
-"""The card's half of the recording. It needs no TVM: python3 -m tests.evidence.on_card JOBS OUT"""
+"""The card's half of the recording. It needs no TVM: python3 -m tools.record.on_card JOBS OUT"""
 
 import csv
 import json
@@ -17,7 +17,7 @@ METRICS = {
 }
 
 
-def launch_once(folder):
+def launch_once(folder: Path) -> None:
     from autograder.gpu.driver import open_card
     from autograder.gpu.launching import Workspace
 
@@ -30,15 +30,15 @@ def launch_once(folder):
             space.download()
 
 
-def count(folder, result):
+def count(folder: Path, result: Path) -> None:
     command = ["ncu", "--clock-control", "none", "--csv", "--metrics", ",".join(METRICS)]
-    command += [sys.executable, "-m", __spec__.name, str(folder)]
+    command += [sys.executable, "-m", "tools.record.on_card", str(folder)]
     output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     rows = list(csv.DictReader(line for line in output.splitlines() if line.startswith('"')))
     names = [path.stem for path in sorted(folder.glob("*.job"))]
     if len(rows) != len(names) * len(METRICS):
         sys.exit(f"Nsight Compute did not count every kernel:\n{output[-2000:]}")
-    counters = {name: {} for name in names}
+    counters: dict[str, dict[str, int]] = {name: {} for name in names}
     for row in rows:
         value = int(float(row["Metric Value"].replace(",", "")))
         counters[names[int(row["ID"])]][METRICS[row["Metric Name"]]] = value

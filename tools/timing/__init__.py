@@ -1,0 +1,1 @@
+"""Holds the time model to measured and published times."""
