@@ -12,6 +12,7 @@ from traitlets.config import Config
 
 from autograder.lessons import Cell, Lesson, LessonError
 from autograder.lessons.cells import grade_id
+from autograder.lessons.figures import with_figures
 from autograder.lessons.masters import split_rubric, starter_of
 from autograder.lessons.notebooks import METADATA_KEY
 
@@ -80,6 +81,12 @@ def _nodes(cell: Cell, number: int) -> Iterator[NotebookNode]:
         flags = _flags(grade_id("question", cell.subject) + "-text", locked=True)
         yield new_markdown_cell(f"{question}\n\n{scheme}", id=place, metadata={"nbgrader": flags})
         yield _graded(cell, UNANSWERED, grade=True, solution=True, points=cell.points)
+    elif cell.kind == "markdown":
+        metadata = {"tags": list(cell.tags)} if cell.tags else {}
+        for figure, text in with_figures(cell.source):
+            name = f"figure-{figure}" if figure else place
+            yield new_markdown_cell(text.strip("\n"), id=name, metadata=metadata)
+            place = f"after-{name}"
     else:
         metadata = {"tags": list(cell.tags)} if cell.tags else {}
         yield _NEW_CELL[cell.kind](cell.source.strip("\n"), id=place, metadata=metadata)

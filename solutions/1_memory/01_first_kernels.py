@@ -27,6 +27,8 @@ from autograder import check, estimate, simulate, todo
 # **CTAs** (CUDA's thread blocks). Each thread asks which CTA it is in and which thread it is, and
 # uses the two numbers to choose its share of the work.
 #
+# ![](figure:threads_to_elements)
+#
 # This kernel doubles `n` numbers, one per thread. It is written in **TIRx**, the Python dialect
 # of the Apache TVM compiler.
 
@@ -113,6 +115,8 @@ check("memory.vector_add", vector_add)
 # aligned pieces of 32 bytes called **sectors**. Thirty-two neighbouring floats fill 4 sectors.
 # Thirty-two floats from different rows need 32 sectors, of which seven eighths go unused.
 #
+# ![](figure:transpose_sectors)
+#
 # Here is the obvious transpose. Each CTA takes one 64 × 64 tile. Given two extents, `T.cta_id`
 # and `T.thread_id` return two indices, and the first one varies fastest: the lanes of a warp have
 # consecutive `x` and the same `y`. The 64 × 4 threads cover four rows at a time, so the tile takes
@@ -184,6 +188,8 @@ simulate(reverse_runs(256), a, np.zeros_like(a))
 #
 # ## Exercise: transpose
 #
+# ![](figure:tile_turn)
+#
 # Make `B = A.T`, where `m` and `n` are multiples of 64. Copy the CTA's tile of `A` into shared
 # memory, wait, and write it out transposed. In both loops, consecutive `x` must touch consecutive
 # addresses of `A` or `B`. The transposed tile starts at `B[left, top]`.
@@ -232,6 +238,8 @@ check("memory.transpose", transpose)
 # delivers one word at a time. If the lanes of a warp want different words from the same bank, the
 # access is replayed until all are served. Each pass is a **wavefront**, and the need for more than
 # one is a **bank conflict**.
+#
+# ![](figure:column_in_one_bank)
 #
 # In a 64 × 64 tile, `tile[r, c]` is word `64 * r + c`, in bank `c % 32`. A warp that reads down a
 # column asks one bank for 32 words, and takes 32 wavefronts.

@@ -25,6 +25,8 @@ from autograder.views.probes import probe
 # %% [markdown]
 # ## Who runs together
 #
+# ![](figure:thread_hierarchy)
+#
 # A GPU is a set of **SMs** (streaming multiprocessors): 148 on a B200, 132 on an H100. Each CTA
 # is placed on one SM and stays there, usually beside several others. Inside a CTA, threads are
 # grouped twice:
@@ -88,6 +90,8 @@ check("memory.thread_map", thread_map)
 # behind a cache, the L2, that all SMs share. Both are read in aligned 32-byte **sectors**. Byte `b`
 # lies in sector `b // 32`, and a warp's load costs the number of *different* sectors that its
 # lanes touch. The order of the lanes does not matter.
+#
+# ![](figure:sectors)
 #
 # | Lane `l` reads the float | Bytes | Sectors |
 # |---|---|---|
@@ -175,6 +179,8 @@ probe("memory.strided_copy", n=2**21, offset=0, stride=[1, 2, 4, 8, 16])
 # bank can read one of its rows. So a warp's load takes as many wavefronts as its busiest bank has
 # *different* words to deliver. If that number is `n`, the load has an **n-way conflict**.
 #
+# ![](figure:bank_conflicts)
+#
 # | Lane `l` reads the word | Busiest bank | Wavefronts |
 # |---|---|---|
 # | `l` | one word in each | 1 |
@@ -248,6 +254,8 @@ probe("memory.bank_conflict", turns=128, ctas=592, ways=[1, 2, 4, 8, 16, 32])
 # Only *different* words conflict. When several lanes want the *same* word, the bank reads it once
 # and hands it to all of them. This is a **broadcast**, and it makes shared memory a good home for
 # a small table that every thread walks in step.
+#
+# ![](figure:broadcast)
 #
 # Evaluate a polynomial at `n` points, as `np.polyval(C, X)` does:
 #

@@ -22,6 +22,8 @@ from autograder.views.probes import probe
 # %% [markdown]
 # ## Timing one load
 #
+# ![](figure:memory_hierarchy)
+#
 # A load passes through up to three levels. Each is larger and further away than the last.
 #
 # | Level | Size on a B200 | Serves |
@@ -32,6 +34,8 @@ from autograder.views.probes import probe
 #
 # A warp does not stop when it issues a load. It stops when it first *uses* the result. So a run of
 # independent loads overlaps, and timing it says little about any one of them.
+#
+# ![](figure:pointer_chase)
 #
 # A **pointer chase** removes the overlap. Each load returns the index of the next, so none can
 # start before the one before it has finished, and the time per hop is the latency:
@@ -156,6 +160,8 @@ probe("memory.chase_global", slots=512, hops=[256, 512, 768, 1024], per="hops")
 
 # %% [markdown]
 # ## Bytes in flight
+#
+# ![](figure:bytes_in_flight)
 #
 # A thread that waits half a microsecond for every 4 bytes moves 8 MB/s. To move a million times
 # that, many loads must be on their way at once. **Little's law** says how many:

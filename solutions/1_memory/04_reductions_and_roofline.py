@@ -26,6 +26,8 @@ from autograder.views.roofline import roofline
 # back that of lane `lane ^ distance`. The first argument has one bit for each lane that takes
 # part, and all of those must reach the call.
 #
+# ![](figure:butterfly)
+#
 # Below, each lane keeps the larger of its own value and its neighbour's. The step is a
 # **`@T.inline` helper**, whose body is pasted into the kernel that calls it. Such a helper returns
 # nothing. To hand back a result, it writes into a small local array that the caller passes in.
@@ -102,6 +104,8 @@ check("memory.warp_sum", warp_sums)
 # %% [markdown]
 # ## Exercise: sum across a CTA
 #
+# ![](figure:cta_sum)
+#
 # Shuffles stop at the edge of a warp. Between warps, values go through shared memory, and that
 # needs a barrier. The cheap way sends one number per warp:
 #
@@ -164,6 +168,8 @@ check("memory.cta_sum", cta_sums)
 # That gives two ceilings on its rate, and the lower one applies:
 #
 # $$\text{FLOP/s} \le \min(\text{peak FLOP/s},\ \text{intensity} \times \text{bandwidth})$$
+#
+# ![](figure:roofline)
 #
 # Plotted against intensity, this is a slope that meets a flat roof. Kernels under the slope are
 # **memory-bound**, and those under the roof are **compute-bound**.

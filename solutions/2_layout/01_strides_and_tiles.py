@@ -29,6 +29,8 @@ from autograder.views.layout_explorer import layout_explorer
 # A layout is a function from an element's index to its place. The simplest kind multiplies each
 # index by a **stride** and adds up. It is written `S[extents : strides]`.
 #
+# ![](figure:strides)
+#
 # This 4 × 8 matrix is stored column by column: the next row is 1 element further on, and the next
 # column 4. `apply` evaluates the layout. Its answer is on the axis `m`, for memory, and counts
 # elements, not bytes.
@@ -110,6 +112,8 @@ layout_explorer("layout.strides")
 # 2. Split that number into digits, one for each extent. The **last** extent varies fastest.
 # 3. Multiply each digit by its stride, and add.
 #
+# ![](figure:digits)
+#
 # So the extents `(4, 2, 4)` on a 4 × 8 matrix split the column in two: the digits are `row`,
 # `column // 4` and `column % 4`. The layout below stores the left half of the matrix, then the
 # right half. **Predict** where element (1, 6) goes, then click on it.
@@ -165,6 +169,8 @@ layout_explorer("layout.tiles")
 # | `warpid` | warps of a CTA |
 # | `tid_in_wg` | threads of a warpgroup, 0 to 127 |
 # | `TLane`, `TCol` | rows and columns of Blackwell's tensor memory |
+#
+# ![](figure:named_axes)
 #
 # Here one warp holds an 8 × 8 tile. Four lanes share a row, and each has two neighbouring
 # elements. You will meet this layout again: it is the unit that tensor-core operands are made of.

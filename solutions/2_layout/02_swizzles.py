@@ -38,6 +38,8 @@ from autograder.views.swizzle_explorer import swizzle_explorer
 swizzle_explorer(TileLayout(S[(8, 64)]), shape=(8, 64), itemsize=2)
 
 # %% [markdown]
+# ![](figure:chunks_in_one_group)
+#
 # Every row starts in group 0, so a column of chunks lies in a single group and takes eight
 # wavefronts. Shared memory is running at an eighth of its speed.
 #
@@ -144,6 +146,8 @@ swizzle_explorer("layout.xor")
 # | Meaning | row | pair in the row | float in the pair |
 # | Role | XORed in | changed | kept |
 #
+# ![](figure:swizzle_bits)
+#
 # One bit is kept and four change, and bit 5 is four places above bit 1:
 
 # %% tags=["explore"]
@@ -162,6 +166,8 @@ swizzle_explorer(in_pairs, shape=(16, 32), itemsize=4, access_bytes=8)
 # | 32 bytes | 2 | bit 4 | bit 7 |
 # | 64 bytes | 4 | bits 4, 5 | bits 7, 8 |
 # | 128 bytes | 8 | bits 4, 5, 6 | bits 7, 8, 9 |
+#
+# ![](figure:swizzle_atoms)
 #
 # Bits 7 and up count lines of 128 bytes, not rows. With 64-byte rows, two rows share a line and
 # already use different banks, so the order needs to change only every second row. In all three, the

@@ -31,6 +31,8 @@ from autograder.views.layout_explorer import layout_explorer
 # are 16 × 8. All four are in registers. No lane could hold them, so each lane holds a few elements
 # of each: its **fragment**.
 #
+# ![](figure:fragments)
+#
 # Every fragment is made of 8 × 8 blocks with the layout below. Lane `l` has row `l // 4`, and in it
 # columns `2 * (l % 4)` and the next. The pairs exist because two float16 values fill one register.
 
@@ -74,6 +76,8 @@ layout_explorer("layout.fragment")
 
 # %% [markdown]
 # ## The accumulator on Blackwell
+#
+# ![](figure:tmem_lanes)
 #
 # Blackwell's larger MMAs keep their accumulator out of the registers, in **tensor memory** (TMEM):
 # a grid of 128 *lanes* by 512 *columns* of 32 bits. Its axes are `TLane` and `TCol`. A TMEM lane is
@@ -120,6 +124,8 @@ layout_explorer("layout.tmem")
 # - **In:** each lane gives the address of one 16-byte row. Lanes 0 to 7 give the rows of block 0,
 #   lanes 8 to 15 those of block 1, and so on.
 # - **Out:** register `i` of every lane gets its pair from block `i`, in the layout above.
+#
+# ![](figure:ldmatrix)
 #
 # So a lane mostly receives data that other lanes pointed at. `T.ptx[...]` gives any PTX
 # instruction by name, with its results first. `buffer.ptr_to(index)` is an element's address, after

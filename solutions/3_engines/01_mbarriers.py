@@ -24,6 +24,8 @@ from autograder.views.barrier_stepper import barrier_stepper
 # %% [markdown]
 # ## Arriving and waiting
 #
+# ![](figure:handoff)
+#
 # An **mbarrier** is eight bytes of shared memory. It splits a barrier into two halves, which
 # different threads may do.
 #
@@ -134,6 +136,8 @@ barrier_stepper("engines.handoff")
 # %% [markdown]
 # ## Phases
 #
+# ![](figure:phases)
+#
 # When the last arrival comes in, the barrier resets its count and begins a new **phase**. So one
 # barrier serves for any number of hand-offs: phase 0, phase 1, phase 2.
 #
@@ -150,6 +154,8 @@ barrier_stepper("engines.handoff")
 # Notice the top right corner. A fresh barrier acts as though a phase "−1" had just completed.
 #
 # ## A ring
+#
+# ![](figure:ring)
 #
 # With one buffer, producer and consumer take turns. With `stages` buffers, used round and round,
 # the producer can be up to `stages` items ahead, which hides its delays. Each slot has two

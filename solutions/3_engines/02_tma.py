@@ -27,6 +27,8 @@ from autograder.views.barrier_stepper import barrier_stepper
 # %% [markdown]
 # ## Boxes and bytes
 #
+# ![](figure:tma_box)
+#
 # TMA copies a **box**: a rectangular piece of a tensor of up to five dimensions. The tensor's
 # sizes and strides, the box's size and the swizzle are packed into a **tensor map** before the
 # launch. TIRx builds the map from the slices and layouts in your copy. So a slice may start
@@ -152,6 +154,8 @@ barrier_stepper("engines.tma_load")
 # %% [markdown]
 # ## Stores
 #
+# ![](figure:tma_store)
+#
 # Swap the two slices, leave out `mbar`, and TMA stores. Now threads write and the engine reads, so
 # there are two hazards:
 #
@@ -216,6 +220,8 @@ check("engines.tma_store", relu)
 
 # %% [markdown]
 # ## Edges and swizzles for free
+#
+# ![](figure:tma_edge)
 #
 # The tensor map knows where the tensor ends, so a box may hang over the edge in any dimension. A
 # load fills the part outside with **zeros**, and a store leaves it out. The engine still writes the

@@ -26,6 +26,8 @@
 # | Access | only `tcgen05` instructions: no `acc[i, j]` |
 # | Reach | warp `w` of a warpgroup touches lanes `32 * w` to `32 * w + 31` and no others |
 #
+# ![](figure:tmem_allocation)
+#
 # The last rule is why a whole warpgroup, four warps, reads an accumulator. Thread `t` gets lane
 # `t`, which is row `t`.
 
@@ -218,6 +220,8 @@ check("engines.tmem", subtract_row_maximum)
 
 # %% [markdown]
 # ## The MMA
+#
+# ![](figure:mma_operands)
 #
 # `tcgen05.mma` computes `D = A @ B.T`, or adds that product to `D`. It reads `A` (128 × 16) and
 # `B` (n × 16) from shared memory and keeps `D` in TMEM. No operand is in a register, so **one

@@ -28,6 +28,8 @@ from autograder.views.barrier_stepper import barrier_stepper
 # wired together. `T.cta_id_in_cluster([size])` sets its size and returns this CTA's **rank** in it.
 # `T.cuda.cluster_sync()` is a barrier for all of the cluster's threads.
 #
+# ![](figure:cluster)
+#
 # Every CTA runs the same code, so every buffer is at the same offset in each. An offset and a rank
 # therefore name any byte of the cluster's shared memory. This copy goes from *my* `source` to the
 # `destination` of CTA `r`, and counts its bytes on the barrier of CTA `r`:
@@ -162,6 +164,8 @@ barrier_stepper("engines.dsmem")
 # Neighbouring CTAs often need the same tile. In a GEMM, all the CTAs along a row of the output read
 # the same rows of `A`. L2 saves the trips to HBM, but it must still send the tile to each SM, and
 # its bandwidth runs out too.
+#
+# ![](figure:multicast)
 #
 # Add `cta_mask=` to a TMA load, and the engine reads the box once and delivers it to every CTA
 # whose bit is set: `0b0101` means ranks 0 and 2. In each of them the bytes land at the same offset,

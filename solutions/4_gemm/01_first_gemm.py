@@ -28,6 +28,8 @@ from autograder.views.ladder import ladder, rung_timeline
 # %% [markdown]
 # ## Tiles, blocks and the path of the data
 #
+# ![](figure:tiles_and_blocks)
+#
 # We cut `D` into **tiles** of 128 × 128, and K into **blocks** of 64. Tile `(m, n)` is a sum over
 # the blocks:
 #
@@ -40,7 +42,7 @@ from autograder.views.ladder import ladder, rung_timeline
 # The tensor core reads its operands from shared memory and keeps its sums in **tensor memory**
 # (TMEM), so every number takes this path:
 #
-#     A, B in global memory -> shared memory -> tensor core -> TMEM -> registers -> D
+# ![](figure:rung_tile)
 #
 # You set up each of these by hand in module 3. From here on, `cta = Workspace(K)` does it, and
 # gives you these parts. (Run `Workspace??` in a cell to read its source.)
@@ -134,6 +136,8 @@ rung_timeline("gemm.tile")
 # %% [markdown]
 # ## Rung 2: the K loop
 #
+# ![](figure:rung_k_loop)
+#
 # A longer K spreads the set-up and the epilogue over many blocks. The sums stay in tensor memory
 # throughout: with `accum` true, an MMA adds to what is there. `accum` may be an expression that is
 # only known at run time.
@@ -202,6 +206,8 @@ rung_timeline("gemm.k_loop")
 # That timeline is one SM's. The other 147 did nothing. Tiles of `D` do not depend on one another,
 # so each can go to a CTA of its own. `x, y = T.cta_id([X, Y])` launches X × Y CTAs and tells this
 # one which it is.
+#
+# ![](figure:rung_grid)
 #
 # **Predict.** At 4096³ there are 32 × 32 tiles. Our CTA takes all of an SM's tensor memory, so an
 # SM runs one at a time, and the grid runs in **waves** of 148. How many waves is that? Multiply by

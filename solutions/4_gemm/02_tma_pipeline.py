@@ -35,6 +35,8 @@ rung_timeline("gemm.grid")
 # Tx.copy_async(shared, source, dispatch="tma_auto", mbar=cta.loaded.ptr_to([stage]))
 # ```
 #
+# ![](figure:rung_tma)
+#
 # The way out is TMA's too. `write_sums` had each thread store its own row, so the lanes of a warp
 # hit 32 different rows at once. Now the threads put the tile in `cta.staging[0, :, :]`, a swizzled
 # 128 × 128 shared buffer, and TMA writes it out in whole rows. Stores have no barrier. The thread
@@ -168,8 +170,7 @@ compare(
 # **stages**, TMA can fill one while the tensor core reads the other. Stages are used round and
 # round, as a **ring**:
 #
-#     stage 0:  load 0 ...... mma 0  load 2 ...... mma 2  load 4 ......
-#     stage 1:  load 1 ............  mma 1  load 3 ......  mma 3  load 5 ......
+# ![](figure:rung_pipeline)
 #
 # A `PipelineState` is a cursor on the ring. It has a `.stage` and a `.phase`, and `.advance()`
 # moves it to the next stage, flipping the phase when it wraps. You get two: `feed` is where the
@@ -249,13 +250,9 @@ ladder("gemm.pipeline")
 # 148 tiles in progress share operands when they share a row or a column. If `D` is 256 tiles wide,
 # 148 tiles from one row read 1 + 148 strips of `A` and `B`. A patch of 8 × 19 tiles reads 27. So
 # take the rows in **groups** of 8, and go down each column of a group before moving right. With
-# groups of 3, a matrix of 5 × 4 tiles would be numbered like this. The last group is short.
+# groups of 3, a matrix of 5 × 4 tiles is numbered as on the right. The last group is short.
 #
-#      0   3   6   9
-#      1   4   7  10
-#      2   5   8  11
-#     12  14  16  18
-#     13  15  17  19
+# ![](figure:rung_persistent)
 #
 # **Predict.** At 4096³, `A` and `B` together are 64 MB, and L2 holds 126. How much will the order
 # matter there?

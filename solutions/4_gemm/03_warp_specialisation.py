@@ -30,9 +30,7 @@ rung_timeline("gemm.persistent")
 # scheduled independently, so different warps can run different loops, and one that waits holds up
 # nobody else. Such a loop is a **role**.
 #
-#                --loaded-->            --summed-->
-#     loader       (ring)      issuer     (TMEM)      writer
-#               <-consumed--           <--drained--
+# ![](figure:rung_roles)
 #
 # Each buffer between two roles has a barrier in each direction: one says "full", one says "free".
 #
@@ -214,6 +212,8 @@ ladder("gemm.specialise")
 # an MMA, and the tensor core gets one block per stage per lap. This is Little's law again:
 #
 #     stages needed = time of a lap / time of one block's MMA
+#
+# ![](figure:rung_deep_ring)
 #
 # **Predict.** Read both times off the timeline above. How many stages would keep the tensor core
 # busy, if latency were the only limit?

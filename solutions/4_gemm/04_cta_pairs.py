@@ -30,12 +30,7 @@ rung_timeline("gemm.deep_ring")
 # supplies 128 rows of `A` and 128 rows of `B` from its own shared memory. Each tensor core
 # multiplies its own half of `A` by *both* halves of `B`, into 256 columns of its own tensor memory.
 #
-#                          B from CTA 0     B from CTA 1
-#                        +----------------+----------------+
-#     A from CTA 0       |      sums in CTA 0's TMEM       |   128 rows
-#                        +---------------------------------+
-#     A from CTA 1       |      sums in CTA 1's TMEM       |   128 rows
-#                        +---------------------------------+
+# ![](figure:rung_pair)
 #
 # So a CTA loads the same 32 KiB per block as before, and does twice the work with it.
 #
@@ -206,6 +201,8 @@ ladder("gemm.pair")
 
 # %% [markdown]
 # ## Rung 10: two consumers share B
+#
+# ![](figure:rung_consumers)
 #
 # Half of the tensor memory is still unused. Put a second accumulator there, for another 128 rows of
 # `A` per CTA, and multiply both by the same block of `B`. The pair's tile becomes 512 × 256. A

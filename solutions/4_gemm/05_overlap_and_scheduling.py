@@ -33,8 +33,7 @@ rung_timeline("gemm.consumers")
 # the same. Go back to one consumer and a 256 × 256 tile, and use the two halves of tensor memory as
 # a ring of two **slots**.
 #
-#     columns   0-255:   sum tile 0   write 0      sum tile 2   write 2
-#     columns 256-511:                sum tile 1   write 1      sum tile 3
+# ![](figure:rung_overlap)
 #
 # That gives up the sharing of `B`. In return a stage is 32 KiB again, so six fit.
 #
@@ -203,6 +202,8 @@ compare({"K = 512, overlapped": lambda: gemm_overlap(4096, 4096, 512, sms=148)})
 # per tile, as if the kernel were not persistent. A running cluster may then ask the hardware to
 # *cancel* a cluster that has not started, and do that tile itself. When a request fails, nothing is
 # left, and the cluster must not ask again.
+#
+# ![](figure:rung_dynamic)
 #
 # The answer is 16 bytes that arrive in the shared memory of both CTAs, counted by an mbarrier like
 # a TMA load. So it is one more buffer with two barriers: `answered` in each CTA, and `read` in the

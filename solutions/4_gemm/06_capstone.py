@@ -35,6 +35,8 @@ rung_timeline("gemm.dynamic")
 # `dtype=BF16` to `Workspace`, and write `BF16` where you had `HALF`. Add the bias and apply SiLU in
 # fp32, and round once.
 #
+# ![](figure:rung_capstone)
+#
 # **Ragged shapes.** M is any number from 2 up. N and K are multiples of 8, because TMA needs rows
 # that are multiples of 16 bytes apart. Round the numbers of tiles and blocks up (`cta.blocks`
 # already is), and let the boxes hang over the edge. TMA fills the overhang of a load with zeros,

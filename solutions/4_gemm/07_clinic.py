@@ -28,6 +28,8 @@ from autograder.views.listing import generated_code
 # %% [markdown]
 # ## A method
 #
+# ![](figure:wait_cycle)
+#
 # 1. **Read all of the finding.** The line that waits or reads is where the fault shows. Its cause
 #    is usually in another role, or in the set-up. A line's number counts from the top of its own
 #    cell, which may be the cell of shared code.

@@ -49,6 +49,8 @@ attention(q @ k.T * SCALE, v).shape
 # times as much as the inputs and the output do. So a fast kernel makes S one block of keys at a
 # time, uses it and drops it. The obstacle is `scores.max`, which wants the whole row first.
 #
+# ![](figure:attention_blocks)
+#
 # ## Any reference will do
 #
 # Subtracting the maximum does not change the result. It only keeps $2^x$ in range, and any other
@@ -108,6 +110,8 @@ check("attention.online_softmax", absorb)
 # On Blackwell `output` lives in tensor memory. Multiplying it by the factor means loading all of it
 # into registers and storing it back, while the MMA that adds to it waits. That is a high price for
 # a maximum that rose from 3.1 to 3.2.
+#
+# ![](figure:lagging_reference)
 #
 # Since any reference will do, FA4 lets it lag. A row keeps its reference until a block's `peak`,
 # its largest score, exceeds the reference by **more than** `threshold`. Then the reference jumps to

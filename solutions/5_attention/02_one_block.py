@@ -13,14 +13,7 @@
 #
 # ## The route of one tile
 #
-# ```text
-#   shared memory        tensor memory              registers
-#   Q, K  --- MMA --->   scores  (float32) ------>  a row per thread
-#                                                     max, exp2, sum, round
-#                        weights (16 bits) <------
-#                           |
-#   V  ------ MMA --->   output  (float32) ------>  divide, store
-# ```
+# ![](figure:one_block)
 #
 # Two facts about Blackwell shape this route.
 #

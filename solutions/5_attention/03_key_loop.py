@@ -18,6 +18,8 @@
 # | `reference`, `total`, `factor` | `row.reference`, `row.total`, `row.factor`: a register each |
 # | `output` | the thread's row of `w.output`, in TMEM |
 #
+# ![](figure:correction)
+#
 # In NumPy, `output * factor + weights @ values` was one line. The tensor core does the addition,
 # but it cannot multiply each row of its accumulator by a different number. The threads must load
 # the output, multiply it and store it back, after one MMA has finished with it and before the next

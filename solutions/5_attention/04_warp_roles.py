@@ -27,6 +27,8 @@
 #
 # ## The barriers
 #
+# ![](figure:attention_roles)
+#
 # Each is named for what has happened. All have a slot for each query tile, and so far there is only
 # tile 0; the two `kv` barriers have a slot for each stage.
 #

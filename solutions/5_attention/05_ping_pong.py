@@ -17,11 +17,7 @@
 # scores of tile 0 and O0 for its product with V. One tile's two MMAs run back to back, the values
 # of one block and then the scores of the next, while the other tile is in softmax:
 #
-# ```text
-# tensor core   S0 S1    O0 S0 O1 S1 O0 S0 O1 S1 O0 ...
-# softmax 0        =====       =====       =====
-# softmax 1           ========       =====       == ...
-# ```
+# ![](figure:ping_pong)
 #
 # **Predict.** Each MMA takes 512 cycles. For the tensor core never to wait, how long may the path
 # from "scores ready" to "weights stored" take? Compare that with the exponentials alone.

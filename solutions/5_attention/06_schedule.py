@@ -13,6 +13,8 @@
 #
 # ## The kernel so far
 #
+# ![](figure:attention_tmem)
+#
 # Here is all of step 9 in one place. You will not change it. First the two roles that compute:
 
 # %%
@@ -197,14 +199,7 @@ print("it visits", plan.blocks_to_visit(511), "blocks, and masks after", plan.wh
 # **bottom right**, and the last query sees every key. With more queries than keys the first ones
 # see nothing, and their output is zero.
 #
-# ```text
-#   3 queries, 5 keys      5 queries, 3 keys
-#     x x x . .              . . .
-#     x x x x .              . . .
-#     x x x x x              x . .
-#                            x x .
-#                            x x x
-# ```
+# ![](figure:causal_mask)
 #
 # For a tile, each block of keys is one of three kinds. A **whole** block is visible to all its
 # rows and needs no mask. A **partial** block needs one. A **skipped** block is hidden from all
@@ -283,10 +278,7 @@ race("attention.causal", {"no skipping": without_skipping})
 # the same K and V, so their queries can be **packed** into one tile. The loader's TMA box already
 # takes `heads_per_tile()` heads by `tokens_per_tile()` tokens, one head after the other:
 #
-# ```text
-#   rows  0..31   head 4, tokens t..t+31        rows 64..95    head 6, tokens t..t+31
-#   rows 32..63   head 5, tokens t..t+31        rows 96..127   head 7, tokens t..t+31
-# ```
+# ![](figure:packed_heads)
 #
 # A group is 1, 2, 4 or 8 heads. Say how many heads a tile holds, which KV head a query head reads,
 # and which of the tile's tokens is in a given row, counted from 0. The mask needs that last one.

@@ -24,6 +24,8 @@
 # | Accumulator | those threads' registers | tensor memory |
 # | Done when | the same warps' `wait_group` returns | a commit arrives on an mbarrier |
 #
+# ![](figure:wgmma_operands)
+#
 # An SM has four tensor cores, one beside each warp scheduler. Each warp of the warpgroup drives its
 # own, on 16 of the 64 rows, and all four share each read of `B` from shared memory.
 #
@@ -67,6 +69,8 @@ from autograder.kit.hopper.instructions import (
 # `swizzled(pool, (rows, k), dtype)` stores a tile as **panels** of 64 columns, one after another.
 # In a panel a row is 128 bytes, and eight rows form an **atom** of 1,024 bytes, within which the
 # swizzle permutes 16-byte pieces.
+#
+# ![](figure:panels)
 #
 # | Bits | Field | For these tiles |
 # |---|---|---|

@@ -14,6 +14,8 @@
 #
 # ## Roles
 #
+# ![](figure:hopper_roles)
+#
 # In the pipeline all eight warps met at a barrier for every block, so each ran at the pace of the
 # slowest. Now nobody meets. Warpgroups 0 and 1 are **consumers**, with 64 rows of the 128 x 256
 # tile each. One thread of warpgroup 2 is the **producer**. Two mbarriers per stage join them:
@@ -227,6 +229,8 @@ check("hopper.specialise", specialised)
 # ```python
 # Tx.copy_async(destination, source, cta_mask=0b11, **cta.by_tma())
 # ```
+#
+# ![](figure:shared_b)
 #
 # The bytes land at the same place in each CTA, and count on each one's own `loaded`, which
 # therefore still expects `STAGE_BYTES`. But a producer now writes into *both* rings, so it must

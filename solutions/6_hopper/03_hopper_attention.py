@@ -97,6 +97,8 @@ def start_scores(cta):
 # column = 8 * (i // 4) + 2 * (lane % 4) + i % 2
 # ```
 #
+# ![](figure:fragment_rows)
+#
 # So a thread holds a quarter of each of two rows, and four neighbouring lanes hold the whole of
 # them. A row's maximum takes a pass over 32 registers, then two exchanges: `from_lane(value, 1)`
 # and `from_lane(value, 2)` give the value of lane `lane ^ 1` and `lane ^ 2`. A row's *total* is not
@@ -227,11 +229,7 @@ check("hopper.attention", attention)
 # **Between the warpgroups**, take turns: *ping-pong*. Only the consumer whose turn it is may start
 # products, and it passes the turn on as soon as they are queued.
 #
-# ```text
-# tensor core   | scores 0, output 0 | scores 1, output 1 | scores 0, output 0 |
-# warpgroup 0             | softmax         |                       | softmax
-# warpgroup 1                                  | softmax         |
-# ```
+# ![](figure:hopper_turns)
 #
 # A turn is a named barrier for 256 threads. The warpgroup that wants it blocks there with
 # `bar.sync`. The other supplies the remaining 128 with `bar.arrive`, which does not block.
