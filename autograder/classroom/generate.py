@@ -81,15 +81,13 @@ def _nodes(cell: Cell, number: int) -> Iterator[NotebookNode]:
         flags = _flags(grade_id("question", cell.subject) + "-text", locked=True)
         yield new_markdown_cell(f"{question}\n\n{scheme}", id=place, metadata={"nbgrader": flags})
         yield _graded(cell, UNANSWERED, grade=True, solution=True, points=cell.points)
-    elif cell.kind == "markdown":
-        metadata = {"tags": list(cell.tags)} if cell.tags else {}
-        for figure, text in with_figures(cell.source):
-            name = f"figure-{figure}" if figure else place
-            yield new_markdown_cell(text.strip("\n"), id=name, metadata=metadata)
-            place = f"after-{name}"
     else:
         metadata = {"tags": list(cell.tags)} if cell.tags else {}
-        yield _NEW_CELL[cell.kind](cell.source.strip("\n"), id=place, metadata=metadata)
+        pieces = with_figures(cell.source) if cell.kind == "markdown" else [("", cell.source)]
+        for figure, text in pieces:
+            name = f"figure-{figure}" if figure else place
+            yield _NEW_CELL[cell.kind](text.strip("\n"), id=name, metadata=metadata)
+            place = f"after-{name}"
 
 
 def _graded(cell: Cell, source: str, **flags: Any) -> NotebookNode:

@@ -1,12 +1,10 @@
 """The `bench` command. All but one of the benchmarks are in a checkout's `tools/`."""
 
 import argparse
-import sys
-from importlib import import_module
 from typing import Any
 
+from autograder.commands.checkout import maintainers_tool
 from autograder.core.errors import CommandError
-from autograder.core.files import PACKAGE
 
 
 def add_commands(subparsers: Any) -> None:
@@ -18,9 +16,8 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    if (PACKAGE.parent / "tools/bench").is_dir():
-        sys.path.insert(0, str(PACKAGE.parent))  # before any `tools` of the user's own
-        import_module("tools.bench").bench(options)
+    if benchmarks := maintainers_tool("bench"):
+        benchmarks.bench(options)
     elif options.save or options.tables or set(options.names) - {"checks"}:
         raise CommandError(
             "Only `bench checks` runs here. The rest needs a checkout of the course."

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import Any
 
+from autograder.commands.checkout import maintainers_tool
 from autograder.core.errors import CommandError
 from autograder.lessons import masters_folder
 
@@ -100,7 +101,8 @@ def _build(options: Options) -> int:
             raise CommandError("\n  ".join(["the course is not current:", *problems]))
         print("course/ is current and holds no answer.")
         return 0
-    for path in build.build(solutions, course) + references.write_references():
+    redrawn = figures.redraw() if (figures := maintainers_tool("figures")) else []
+    for path in redrawn + build.build(solutions, course) + references.write_references():
         print(f"Wrote {path}")
     for path in build.strays(solutions, course):
         print(f"{path} has no master: remove it.", file=sys.stderr)

@@ -12,9 +12,16 @@ def handoff() -> Canvas:
     """Warp 0 writes a note, arrives and goes on. Warp 1 waits until that arrival, and then reads
     the note."""
     f = Canvas(130, "The one who arrives never stops. Only the one who waits does.")
-    writer = [(0, 4, "writes `note`", "access"), (4, 2.4, "`written.arrive`", "barrier heavy")]
-    reader = [(0, 7, "`written.wait` blocks", "idle"), (7, 4, "reads `note`", "access")]
-    rows = {"warp 0": [*writer, (6.4, 4.6, "free to go on", "threads")], "": [], "warp 1": reader}
+    writer: Spans = [
+        (0, 4, "writes `note`", "access"),
+        (4, 2.4, "`written.arrive`", "barrier heavy"),
+    ]
+    reader: Spans = [(0, 7, "`written.wait` blocks", "idle"), (7, 4, "reads `note`", "access")]
+    rows: dict[str, Spans] = {
+        "warp 0": [*writer, (6.4, 4.6, "free to go on", "threads")],
+        "": [],
+        "warp 1": reader,
+    }
     f.rows_in_time((72, 12), 57, rows)
     f.arrow((400, 34), (471, 68), signal=True)
     return f

@@ -1,6 +1,6 @@
 """Module 4: each rung's data flow."""
 
-from autograder.timing.card import load_card
+from autograder.core.cards import facts
 from tools.figures.canvas import Canvas, Marked, Spans
 from tools.figures.sources import names_beside
 
@@ -221,7 +221,7 @@ def rung_dynamic() -> Canvas:
     """A running cluster's scheduler cancels the next cluster in the queue of those that have not
     started. The answer names its tile, and all the roles read it."""
     f = Canvas(186, "Rung 12. A running cluster takes over the tile of one that never starts.")
-    pairs = int(load_card("B200").figures.sms) // 2
+    pairs = facts("B200").sms // 2
     queue = [
         (70, f"tile {pairs}", "fault heavy"),
         *((70, f"tile {pairs + i}", "idle") for i in (1, 2)),

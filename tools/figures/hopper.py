@@ -29,17 +29,11 @@ def panels() -> Canvas:
     """A tile with 128 columns is stored as two panels of 64, one after the other. A panel is a
     stack of atoms of eight rows. One instruction reads a strip of 16 columns down one panel."""
     f = Canvas(170, "Numbers give the atoms' order in memory, for a tile of 32 × 128.")
-    for panel in (0, 1):
-        rows = [f"rows {8 * atom}–{8 * atom + 7}" for atom in range(4)] if panel == 0 else []
-        x = 110 + 290 * panel
-        f.grid(
-            (x, 30),
-            (4, 1),
-            (280, 28),
-            lambda r, _, p=panel: (f"atom {4 * p + r}", "load"),
-            f"panel {panel}: 64 columns",
-            rows,
-        )
+    rows = [f"rows {8 * atom}–{8 * atom + 7}" for atom in range(4)]
+    names = [f"panel {panel}: 64 columns" for panel in (0, 1)]
+    f.grid(
+        (110, 30), (4, 2), (285, 28), lambda r, p: (f"atom {4 * p + r}", "load"), "", rows, names
+    )
     f.box(110, 30, 70, 112, kind="mma heavy")
     f.text(145, 154, "one `wgmma`", "small")
     return f

@@ -1,13 +1,13 @@
 """Module 1: the card, the SM, and timing them."""
 
-from autograder.timing.card import load_card
+from autograder.core.cards import facts
 from tools.figures.canvas import Canvas
 
 
 def card() -> Canvas:
     """A card is rows of identical SMs above one shared L2 cache, with HBM below that. A launch's
     CTAs wait in a queue, and each goes to an SM that has room."""
-    sms = int(load_card("B200").figures.sms)
+    sms = facts("B200").sms
     f = Canvas(
         226, "A launch is a queue of CTAs. Each runs, start to end, on whichever SM has room."
     )

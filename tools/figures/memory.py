@@ -6,6 +6,7 @@ from math import log10
 import numpy as np
 
 from autograder import simulate
+from autograder.core.cards import facts
 from autograder.timing.card import load_card
 from tools.figures.canvas import Canvas, Marked, Spans
 from tools.figures.sources import names_beside
@@ -260,7 +261,7 @@ def roofline() -> Canvas:
     slope, then turns flat at the tensor cores' peak. Vector add sits far down the slope."""
     card = load_card("B200").figures
     bandwidth = card.hbm_rate * card.boost_clock
-    peak = card.tensor_rate * card.sms * card.tensor_clock
+    peak = card.tensor_rate * facts("B200").sms * card.tensor_clock
     f = Canvas(
         230, "The ceiling of a B200, from the time model's figures. Both axes are logarithmic."
     )
