@@ -17,7 +17,7 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.core.findings import KernelError
-from autograder.simulator import wording
+from autograder.simulator import flows, wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
 from autograder.simulator.lanes import Lanes
 from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
@@ -75,6 +75,7 @@ class Machine:
         self.trace: list[Step] = []
         self.tracing = True
         self.verdicts = Verdicts()
+        self.flows = flows.current.get()
         self.stolen: set[int] = set()  # clusters that cluster launch control cancelled
         self.published: dict[int, Clock] = {}  # released through an address, by atomics
         self.plans: dict[Any, Any] = {}  # what instructions work out once for given operands
@@ -283,6 +284,8 @@ class Warp(Lanes):
             usage = machine.usage[key] = Usage(family, op.location, buffer, width=width)
         usage.count += 1
         usage.warps.add(self.index)
+        if machine.flows:
+            machine.flows.executions[op, family] += 1
         if machine.tracing and len(machine.trace) < MAX_TRACE:
             where = self.cta.number, self.index, family, op.location
             machine.trace.append(Step(*where, buffer, offsets, width, detail))

@@ -47,6 +47,8 @@ class Memory:
     def note_read(
         self, event: Event, rows: Any, width: int, lanes: Any = None, remember: bool = True
     ) -> None:
+        if flows := event.warp.machine.flows:
+            flows.read(self, event.instruction, *self._cells(rows, width))
         if not self.shadow:
             return
         try:
@@ -60,6 +62,8 @@ class Memory:
     def note_write(
         self, event: Event, rows: Any, width: int, lanes: Any = None, same: Any = None
     ) -> None:
+        if flows := event.warp.machine.flows:
+            flows.wrote(self, event.instruction, *self._cells(rows, width))
         if not self.shadow:
             return
         try:
