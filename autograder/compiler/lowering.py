@@ -86,11 +86,16 @@ def read(kernel: Any, arch: str) -> list[DeviceCode]:
     return launches
 
 
-def flatten(code: DeviceCode, arch: str, flattener: type[Flattener] = Flattener) -> Program:
+def flatten(
+    code: DeviceCode,
+    arch: str,
+    flattener: type[Flattener] = Flattener,
+    evaluator_type: type[Evaluator] = Evaluator,
+) -> Program:
     plan = code.plan
     program = Program(arch, plan.parameters, shared_bytes=RESERVED_SHARED, plan=plan)
     program.min_blocks_per_sm = code.min_blocks_per_sm
-    evaluator = Evaluator(program, calls.call)
+    evaluator = evaluator_type(program, calls.call)
     for position, variable in enumerate(code.parameters):
         evaluator.bound[variable] = _operand(evaluator, position, variable)
     body = flattener(evaluator, code.pool).flatten(code.body)

@@ -9,6 +9,7 @@ from autograder.compiler.program import (
     Branch,
     Instruction,
     Loop,
+    Note,
     Op,
     Read,
     Register,
@@ -65,6 +66,8 @@ def _prune(block: list[Statement], live: Live, needs: Needs) -> list[Statement]:
                 live.add(statement.condition)
             case Loop():
                 statement = _prune_loop(statement, live, needs)
+            case Note(values=values):
+                live.update(values)
         kept.append(statement)
     return kept[::-1]
 
@@ -117,6 +120,8 @@ def merge_shared_accesses(block: list[Statement]) -> list[Statement]:
         elif isinstance(statement, Loop):
             flush()
             statement.body = merge_shared_accesses(statement.body)
+        elif isinstance(statement, Note):
+            flush()
         elif isinstance(statement, Instruction):
             modifiers = statement.modifiers
             if modifiers.get("plain") and modifiers["space"] == "shared":

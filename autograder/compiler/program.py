@@ -105,7 +105,15 @@ class Loop:
     merged: tuple[Register, ...] = ()
 
 
-Statement = Op | Read | Write | Instruction | Branch | Loop
+@dataclass(slots=True, eq=False)
+class Note:
+    """Shows some values to a debugger, and does nothing. Only its programs have notes."""
+
+    about: Any
+    values: tuple[Value, ...]
+
+
+Statement = Op | Read | Write | Instruction | Branch | Loop | Note
 
 
 def walk(block: list[Statement]) -> Iterator[Statement]:

@@ -1,8 +1,10 @@
 """What is wrong with a kernel, and where."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Literal, get_args
 
+_PACKAGE = PurePath(__file__).parents[1]
 Severity = Literal["fault", "hazard", "note"]
 
 KINDS = {
@@ -44,6 +46,17 @@ class Location:
     file: str
     line: int
     text: str = ""
+
+    @property
+    def in_course(self) -> bool:
+        """Whether it is in the course's own helpers, and not the author's."""
+        return PurePath(self.file).is_relative_to(_PACKAGE)
+
+    @property
+    def where(self) -> str:
+        """As in "Cell In[7], line 4" or "kit/gemm.py, line 90"."""
+        path = PurePath(self.file)
+        return f"{path.relative_to(_PACKAGE) if self.in_course else path.name}, line {self.line}"
 
 
 @dataclass(frozen=True)

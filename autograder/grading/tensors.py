@@ -60,15 +60,18 @@ class Arguments:
         now = self._checksum_inputs()
         return next((input_changed(n) for n in now if now[n] != self._checksums[n]), None)
 
+    def outputs(self) -> Iterator[Output]:
+        """Each output beside the oracle's, after a whole run."""
+        expected = self.exercise.oracle(self.named, self.case.shape, slice(None))
+        return (self._output(name, slice(None), expected[name]) for name in self.exercise.outputs)
+
     def mismatch(self) -> tuple[Finding, TileMap] | None:
         """The first output that differs from the oracle's, after a whole run."""
-        expected = self.exercise.oracle(self.named, self.case.shape, slice(None))
-        for name in self.exercise.outputs:
-            output = self._output(name, slice(None), expected[name])
+        for output in self.outputs():
             if output.wrong.any():
                 opening = (
                     f"Wrong result: {output.wrong.sum():,} of {output.wrong.size:,} elements of "
-                    f"`{name}` differ from torch's."
+                    f"`{output.name}` differ from torch's."
                 )
                 lines = [opening, self._example(output), pattern(output), self._diagnosis()]
                 return Finding("wrong-result", "\n".join(filter(None, lines))), tile_map(output)

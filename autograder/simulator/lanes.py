@@ -23,6 +23,7 @@ class Lanes:
 
     mask: Any = None
     steps: int = 0
+    noted: Registers = ()  # the values of the last `Note`
 
     def _divide(self, condition: Any) -> bool | tuple[np.ndarray, np.ndarray]:
         if type(condition) is not np.ndarray:

@@ -24,6 +24,7 @@ class Memory:
     data: np.ndarray
     shadow: Shadow | None = None
     cell_bytes: int
+    watched = False  # by a debugger, which wants every read noted even where there is no shadow
 
     def __init__(self) -> None:
         self._rows: dict[int, np.ndarray] = {}

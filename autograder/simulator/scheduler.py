@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from autograder.compiler.program import Instruction, Program
+from autograder.compiler.program import Instruction, Note, Program
 from autograder.core.cards import nearest_card
 from autograder.core.findings import KernelError, fault
 from autograder.simulator import costs, deadlocks
@@ -27,7 +27,7 @@ class Pause:
     """`warp` is about to run `instruction`. Its CTA, cluster and machine can be read through it."""
 
     warp: Warp
-    instruction: Instruction
+    instruction: Instruction | Note
     waits: Mapping[Warp, Wait]  # what each warp last waited for, which may be ready by now
 
 
@@ -132,7 +132,7 @@ def _run_cluster(cluster: Cluster, running: dict[Warp, Iterator[Any]]) -> Iterat
             if warp in waits and not waits[warp].ready():
                 continue
             wait = next(steps, None)
-            while isinstance(wait, Instruction):
+            while isinstance(wait, (Instruction, Note)):
                 yield Pause(warp, wait, waits)
                 wait = next(steps, None)
             moved |= wait is None or not wait.polling

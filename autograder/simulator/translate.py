@@ -11,6 +11,7 @@ from autograder.compiler.program import (
     Branch,
     Instruction,
     Loop,
+    Note,
     Op,
     Read,
     Register,
@@ -42,7 +43,7 @@ class Translation:
 
     `handler_for(instruction)` is called as `handler(warp, instruction, **operands)`. Operands that
     `body` no longer computes are left out. An instruction that `pauses_before` picks is itself
-    yielded before it runs.
+    yielded before it runs, and so is every `Note`.
     """
 
     def __init__(
@@ -113,6 +114,9 @@ class Translation:
                     self._branch(statement, depth)
                 case Loop():
                     self._loop(statement, depth)
+                case Note(values=values):
+                    noted = "".join(f"{self._value(value)}, " for value in values)
+                    self._line(depth, f"w.noted = ({noted}); yield {self._name(statement)}")
 
     def _instruction(self, instruction: Instruction, depth: int) -> None:
         self._location = instruction.location
@@ -175,7 +179,7 @@ def straight_steps(block: list[Statement]) -> int:
     for statement in block:
         if isinstance(statement, Branch):
             total += 2 + (straight_steps(statement.then) + straight_steps(statement.otherwise)) // 2
-        elif not isinstance(statement, Loop):
+        elif not isinstance(statement, Loop | Note):
             total += INSTRUCTION_STEPS if isinstance(statement, Instruction) else 1
     return total
 

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from pathlib import PurePath
 
 from markupsafe import Markup
 
-from autograder.core.findings import Evidence, Finding, Location
+from autograder.core.findings import Evidence, Finding
 from autograder.grading.report import Reference
 from autograder.grading.speed import microseconds
 from autograder.simulator.results import Run, Usage
@@ -16,7 +15,6 @@ from autograder.views import timeline
 from autograder.views.theme import join, meter, table, tag, themed
 
 _MOST_LINES = 30
-_PACKAGE = PurePath(__file__).parents[1]
 STYLE = """
 .tirx .finding { margin: 8px 0; padding: 6px 10px; background: var(--panel); }
 .tirx .finding { border-left: 3px solid var(--bad); overflow-wrap: break-word; }
@@ -59,19 +57,12 @@ def _finding(finding: Finding) -> Markup:
 
 def _evidence(rows: Sequence[Evidence]) -> Markup | None:
     def party(row: Evidence) -> Markup:
-        place = row.location and tag("span", place_of(row.location), class_="muted")
+        place = row.location and tag("span", row.location.where, class_="muted")
         heading = tag("div", row.who and tag("strong", row.who, " "), place)
         source = row.location and row.location.text and tag("div", tag("code", row.location.text))
         return heading + tag("div", source, row.what and tag("div", prose(row.what)))
 
     return tag("div", map(party, rows), class_="evidence") if rows else None
-
-
-def place_of(location: Location) -> str:
-    """As in "Cell In[7], line 4". The course's own files keep their folder, as in kit/gemm.py."""
-    path = PurePath(location.file)
-    name = path.relative_to(_PACKAGE) if path.is_relative_to(_PACKAGE) else path.name
-    return f"{name}, line {location.line}"
 
 
 def render_run(run: Run) -> Markup:
