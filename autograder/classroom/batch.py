@@ -26,6 +26,10 @@ from autograder.core.staleness import package_digest
 from autograder.lessons import lessons
 
 ATTEMPTS = 3
+_NVRTC_CHANGED = (
+    "Note: NVRTC has changed since some of this was graded: {} are in use. It sets register "
+    "counts, and so speeds. `class grade --force` grades everyone with the present one."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Tally:
     unchanged: int = 0
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # one for each notebook that is not graded
+    assemblers: set[str | None] = field(default_factory=set)  # NVRTC's versions, past and present
 
     def __str__(self) -> str:
         counts = (
@@ -50,7 +55,9 @@ class Tally:
         )
         notes = (f"Note: {note}" for note in sorted(self.notes))
         problems = (f"Not graded: {problem}" for problem in sorted(self.problems))
-        return printable("\n".join([*notes, *problems, f"Notebooks: {counts}."]))
+        versions = sorted(filter(None, self.assemblers))
+        changed = [_NVRTC_CHANGED.format(" and ".join(versions))] if len(versions) > 1 else []
+        return printable("\n".join([*notes, *changed, *problems, f"Notebooks: {counts}."]))
 
 
 def printable(text: str) -> str:
@@ -111,6 +118,7 @@ class _Batch:
         return [t for t in self.templates[assignment] if fnmatch(t.name, self.selection.notebooks)]
 
     def run(self, workers: Workers) -> Tally:
+        self.tally.assemblers.add(workers.nvrtc)
         jobs = self._jobs()
         running: dict[Future[dict[str, Verdict]], _Job] = {}
         with self.progress:
@@ -176,6 +184,8 @@ class _Batch:
         self.recorder.copy_receipts(assignment, student)
         for place in current:
             self.recorder.penalise_lateness(place)  # a due date or an extension may have changed
+        for summary in current.values():
+            self._note_assemblers(summary)
         self.tally.unchanged += len(current)
         self.progress.update(len(current))
         return stale
@@ -208,8 +218,12 @@ class _Batch:
         except (ValueError, OSError) as error:
             self.gradebook.db.rollback()
             summary = Summary(job.key, {}, [], [f"Its results cannot be saved: {error}"])
+        self._note_assemblers(summary)
         self.tally.graded += not summary.problems
         self._count(job.place, summary.notes, summary.problems)
+
+    def _note_assemblers(self, summary: Summary) -> None:
+        self.tally.assemblers |= {result.get("nvrtc") for result in summary.exercises.values()}
 
     def _count(self, place: Place, notes: list[str], problems: list[str]) -> None:
         self.tally.notes += [f"{place}: {note}" for note in notes]

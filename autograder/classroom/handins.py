@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 import nbformat
+from ftfy.fixes import fix_surrogates
 from nbformat import NotebookNode
 
 from autograder.lessons import Cell, LessonError
@@ -50,7 +51,7 @@ def hand_ins(folder: Path, templates: Sequence[Template]) -> dict[str, HandIn]:
     copies: dict[str, dict[str, list[Cell]]] = {template.name: {} for template in templates}
     damaged: dict[str, str] = {}
     for path in paths:
-        name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
+        name = fix_surrogates(path.relative_to(folder).as_posix())
         try:
             notebook = read_notebook(path)
             likeness = [_likeness(notebook, name, template) for template in templates]
@@ -59,7 +60,7 @@ def hand_ins(folder: Path, templates: Sequence[Template]) -> dict[str, HandIn]:
                 exercises = template.notebook.exercises
                 copies[template.name][name] = read_notebook(path, exercises, alone=True).cells
         except LessonError as error:
-            damaged[name] = str(error).encode(errors="replace").decode()
+            damaged[name] = fix_surrogates(str(error))
     return {t.name: _choose(t, copies[t.name], damaged, templates) for t in templates}
 
 

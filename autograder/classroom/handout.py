@@ -1,7 +1,7 @@
 """What students install: the package as a wheel, without masters, notebooks or the secret."""
 
-import os
 import re
+import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -32,19 +32,24 @@ def write_handout(classroom: Classroom) -> Path:
     }
     folder = classroom.root / "handout"
     path = folder / f"tirx_course-{version}-py3-none-any.whl"
-    draft = classroom.private / path.name
-    with WheelFile(draft, "w") as wheel:
-        for file in sorted(PACKAGE.rglob("*")):
-            name = file.relative_to(PACKAGE.parent)
-            if file.is_file() and not _LEFT_OUT.intersection(name.parts):
-                wheel.writestr(name.as_posix(), file.read_bytes())
-        for file_name, text in about.items():
-            wheel.writestr(f"tirx_course-{version}.dist-info/{file_name}", text)
+    with tempfile.TemporaryDirectory() as scratch:
+        with WheelFile(Path(scratch, path.name), "w") as wheel:
+            for file in sorted(PACKAGE.rglob("*")):
+                name = file.relative_to(PACKAGE.parent)
+                if file.is_file() and not _LEFT_OUT.intersection(name.parts):
+                    wheel.writestr(name.as_posix(), file.read_bytes())
+            for file_name, text in about.items():
+                wheel.writestr(f"tirx_course-{version}.dist-info/{file_name}", text)
+        write_atomically(path, Path(scratch, path.name).read_bytes())
     config = _CONFIG.format(
         course_id=classroom.coursedir.course_id, exchange=str(classroom.exchange)
     )
     write_atomically(folder / "nbgrader_config.py", config)
-    for old in folder.glob("tirx_course-*+handout-*.whl"):
+    for constraints in (PACKAGE / "_shipped", PACKAGE.parent):
+        if (constraints / "constraints.txt").exists():
+            write_atomically(
+                folder / "constraints.txt", (constraints / "constraints.txt").read_bytes()
+            )
+    for old in set(folder.glob("tirx_course-*+handout-*.whl")) - {path}:
         old.unlink()
-    os.replace(draft, path)
     return path

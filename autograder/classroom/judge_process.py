@@ -80,7 +80,8 @@ class Judge:
             raise ValueError(f"The score came out as {report.score}.")
         kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
         html = str(render(report))
-        return Verdict(report.score / report.points, str(report), html, report.speed, kinds)
+        share = report.score / report.points
+        return Verdict(share, str(report), html, report.speed, kinds, report.nvrtc)
 
     def blindfold(self) -> None:
         """Runs in each forked child, where a kernel could make the compiler `#include` a file."""

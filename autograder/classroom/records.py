@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -88,9 +87,7 @@ class Recorder:
         for path in (submitted / name for name in _RECEIPTS):
             if path.is_file() and not path.is_symlink():
                 copy = self._classroom.folder("autograded", assignment, student) / path.name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.unlink(missing_ok=True)
-                shutil.copyfile(path, copy)
+                write_atomically(copy, path.read_bytes())
 
     def record(
         self,
@@ -124,7 +121,7 @@ class Recorder:
         summary = Summary(
             key,
             {
-                id: {"share": v.share, "speed": v.speed, "findings": v.findings}
+                id: {"share": v.share, "speed": v.speed, "findings": v.findings, "nvrtc": v.nvrtc}
                 for id, v in verdicts.items()
             },
             hand_in.notes,

@@ -1,12 +1,13 @@
 """Read a class list as spreadsheets and learning platforms save it."""
 
-import codecs
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+
+from bs4 import UnicodeDammit
 
 from autograder.core.errors import CommandError
 
@@ -58,12 +59,7 @@ def _text(path: Path) -> str:
         raise ValueError(f"a roster may be at most {MAX_BYTES >> 20} MiB.")
     if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ValueError("this is a workbook. Save it as CSV.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
+    return UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def _entries(text: str) -> Iterator[tuple[int, Student]]:

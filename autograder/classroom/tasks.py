@@ -28,3 +28,4 @@ class Verdict:
     html: str = ""
     speed: float | None = None
     findings: list[str] = field(default_factory=list)  # their kinds
+    nvrtc: str | None = None  # the version that assembled it

@@ -19,6 +19,7 @@ import psutil
 from autograder.classroom.sandbox import SandboxError, choose
 from autograder.classroom.settings import Settings
 from autograder.classroom.tasks import Task, Verdict
+from autograder.compiler import nvrtc
 from autograder.core.errors import CommandError
 
 TASK_SECONDS = 2 * 3600  # every step has a limit of its own; this one catches a stuck judge
@@ -43,6 +44,7 @@ class Cluster:
 class Workers:
     executor: Executor
     count: int
+    nvrtc: str | None = None  # its version, where that is known before any grading
 
 
 class _JudgeProcess:
@@ -110,7 +112,7 @@ def local_workers(settings: Settings, jobs: int | None = None) -> Iterator[Worke
         count = 1  # two kernels on one card would slow each other
     executor = ThreadPoolExecutor(count)
     try:
-        yield Workers(executor, count)
+        yield Workers(executor, count, nvrtc.version())
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
         for judge in list(_running):
