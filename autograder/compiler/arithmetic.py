@@ -10,23 +10,11 @@ from functools import cache
 from math import erf
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-FLOATS: dict[str, Any] = {
-    "float16": np.float16,
-    "bfloat16": ml_dtypes.bfloat16,
-    "float32": np.float32,
-    "float64": np.float64,
-}
-BITS = {"bool": 8, "float16": 16, "bfloat16": 16, "float32": 32, "float64": 64} | {
-    f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+from autograder.isa.types import BITS, FLOATS, numpy_type
+
 SIGN_64 = -(1 << 63)
-
-
-def numpy_type(dtype: str) -> np.dtype:
-    return np.dtype(FLOATS.get(dtype, dtype))
 
 
 def wrap_64(x: Any) -> Any:

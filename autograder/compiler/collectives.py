@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from autograder.compiler.arithmetic import FLOATS
 from autograder.compiler.calls import builtin
 from autograder.compiler.emitter import Emitter
 from autograder.compiler.expressions import Evaluator, Result
 from autograder.compiler.program import Value
 from autograder.compiler.reader import Node
+from autograder.isa.types import FLOATS
 
 ALL_LANES = 0xFFFFFFFF
 _SHUFFLES = {

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler import arithmetic
-from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import (
     RANK_SHIFT,
     Branch,
@@ -24,6 +23,9 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.core.findings import KernelError, Location, fault
+from autograder.isa import control, memory
+from autograder.isa.record import Record, record_named
+from autograder.isa.types import BITS, FLOATS
 
 MAX_STATEMENTS = 400_000
 _ALIGNED = 1 << 40
@@ -190,19 +192,20 @@ class Emitter:
 
     def instruction(
         self,
-        name: str,
+        name: str | Record,
         modifiers: dict[str, Any] | None = None,
         operands: dict[str, Value | list[Value]] | None = None,
         outs: int = 0,
         types: dict[str, str] | None = None,
         target: Region | int | None = None,
     ) -> list[Value]:
+        record = record_named(name) if isinstance(name, str) else name
         results = [self.fresh() for _ in range(outs)]
-        if name not in ("ld", "special"):
+        if record not in memory.LOAD + control.SPECIAL:
             self.loads = {}
         self.block.append(
             Instruction(
-                name, modifiers or {}, operands or {}, results, types or {}, self.location, target
+                record, modifiers or {}, operands or {}, results, types or {}, self.location, target
             )
         )
         return results

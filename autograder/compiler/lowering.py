@@ -32,6 +32,7 @@ from autograder.compiler.statements import Flattener
 from autograder.core.findings import KernelError, Location, fault
 from autograder.core.formulas import names_in
 from autograder.core.launch_plan import LaunchPlan
+from autograder.isa import synchronisation
 
 _BARRIER_USE = re.compile(r"(\w+)\.(?:init|wait|arrive)\((?!\w+\.ptr_to)|(\w+) = [\w.]*Pipeline\(")
 
@@ -194,7 +195,7 @@ def _name_regions(program: Program) -> None:
         if isinstance(statement, Instruction) and statement.location:
             lines.add(statement.location.text)
             found = _BARRIER_USE.search(statement.location.text)
-            if found and statement.name.startswith("mbarrier"):
+            if found and statement.record in synchronisation.MBARRIERS:
                 region = program.region_at(split_constant(next(statement.inputs()))[1])
                 if region:
                     spellings[region][found[1] or found[2]] += 1

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from autograder.compiler.arithmetic import BITS
 from autograder.compiler.emitter import split_constant
 from autograder.compiler.program import (
     Branch,
@@ -18,6 +17,8 @@ from autograder.compiler.program import (
     Write,
     walk,
 )
+from autograder.isa import control, matrix, memory
+from autograder.isa.types import BITS
 
 Live = set[Value | Register]
 # Given an instruction and whether its results are used: the operands that matter, or None
@@ -25,11 +26,8 @@ Needs = Callable[[Instruction, bool], list[Value] | None]
 
 
 def every_effect(instruction: Instruction, used: bool) -> list[Value] | None:
-    idle = (
-        instruction.name == "special"
-        or instruction.name == "ld"
-        and "plain" in instruction.modifiers
-    )
+    plain_load = instruction.record in memory.LOAD and "plain" in instruction.modifiers
+    idle = plain_load or instruction.record in control.SPECIAL
     return None if idle and not used else list(instruction.inputs())
 
 
@@ -126,20 +124,17 @@ def merge_shared_accesses(block: list[Statement]) -> list[Statement]:
             modifiers = statement.modifiers
             if modifiers.get("plain") and modifiers["space"] == "shared":
                 base, offset = split_constant(_address(statement))
-                key = (statement.name, base, *statement.types.values())
+                key = (statement.record, base, *statement.types.values())
                 # Loads commute with each other. A store may alias anything with another base.
-                clash = any("st" in (k[0], key[0]) for k in run if k != key)
+                clash = any(k[0] in memory.STORE or key[0] in memory.STORE for k in run if k != key)
                 if clash or offset in run.get(key, ()):
                     flush()
                 run.setdefault(key, {})[offset] = statement
-            elif modifiers.get("space") != "global" and not statement.name.startswith(_INERT):
+            elif modifiers.get("space") != "global" and statement.record.issued:
                 flush()
     flush()
     merged = (replaced.get(s, s) if isinstance(s, Instruction) else s for s in block)
     return [statement for statement in merged if statement]
-
-
-_INERT = ("special", "check_")
 
 
 def _address(access: Instruction) -> Value:
@@ -203,7 +198,7 @@ def mark_consumed_loads(
                 sources[register] = sources[value] | sources.get(register, none)
             case Instruction():
                 needed = none.union(*(sources.get(v, none) for v in statement.inputs()))
-                if statement.name.startswith("tcgen05_ld"):
+                if statement.record in matrix.TMEM_LOAD:
                     sources |= dict.fromkeys(statement.outs, frozenset([statement]))
             case Branch():
                 statement.then = mark_consumed_loads(statement.then, sources)
@@ -211,6 +206,7 @@ def mark_consumed_loads(
             case Loop():
                 statement.body = mark_consumed_loads(statement.body, sources)
         if needed:
-            marked.append(Instruction("loads_consumed", {"loads": list(needed)}, {}, [], {}, None))
+            (note,) = control.LOADS_CONSUMED
+            marked.append(Instruction(note, {"loads": list(needed)}, {}, [], {}, None))
         marked.append(statement)
     return marked

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autograder.compiler.arithmetic import BITS
 from autograder.compiler.emitter import Emitter
 from autograder.compiler.program import Instruction, Region, Register, Value
 from autograder.compiler.reader import split_lanes
+from autograder.isa import control, memory
+from autograder.isa.types import BITS
 
 
 @dataclass(eq=False)
@@ -125,8 +126,12 @@ class Accessor:
             self.in_flight |= numbers
             return
         recent = (s for s in reversed(self.emit.block) if isinstance(s, Instruction))
-        check: Any = next((s for s in recent if s.name not in ("ld", "st")), None)
-        if not check or check.name != "check_registers" or check.location != self.emit.location:
+        check: Any = next((s for s in recent if s.record not in memory.LOAD + memory.STORE), None)
+        if (
+            not check
+            or check.record not in control.CHECK_REGISTERS
+            or check.location != self.emit.location
+        ):
             self.emit.instruction("check_registers", {"read": {}, "written": {}})
             check = self.emit.block[-1]
         check.modifiers["written" if writing else "read"] |= dict.fromkeys(numbers, cells.name)

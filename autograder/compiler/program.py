@@ -12,6 +12,7 @@ from typing import Any
 from autograder.core.findings import Location
 from autograder.core.formulas import Formula, evaluate
 from autograder.core.launch_plan import LaunchPlan, Parameter
+from autograder.isa.record import Record
 
 # One address space: shared memory below 2**32, with the CTA's rank in the cluster from bit 24 as
 # on the card, and each argument at its own multiple of 2**40.
@@ -69,9 +70,9 @@ class Region:
 
 @dataclass(slots=True, eq=False)
 class Instruction:
-    """Anything that is not pure, under the name and operand names of TVM's PTX table."""
+    """Anything that is not pure, with the operand names of TVM's PTX table."""
 
-    name: str
+    record: Record
     modifiers: dict[str, Any]
     operands: dict[str, Value | list[Value]]
     outs: list[Value]

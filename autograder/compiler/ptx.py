@@ -4,15 +4,13 @@ from typing import Any
 
 from tvm.backend.cuda.ptx import table
 
+from autograder import isa
 from autograder.compiler import ptx_arithmetic
 from autograder.compiler.expressions import Evaluator
 from autograder.compiler.program import Region, Value
 from autograder.compiler.ptx_arithmetic import carrier
 from autograder.compiler.reader import Node, split_lanes
-
-_SYNONYMS = {"ld_vec": "ld", "ld_vec256": "ld", "ldu": "ld", "ldu_vec": "ld"}
-_SYNONYMS |= {"st_vec": "st", "st_vec256": "st"}
-_ORDERED = ("volatile", "relaxed", "acquire", "release")
+from autograder.isa import matrix, memory
 
 
 def call(evaluator: Evaluator, name: str, args: list[Node]) -> None:
@@ -32,7 +30,7 @@ def call(evaluator: Evaluator, name: str, args: list[Node]) -> None:
     ]
     evaluator.emit.branch(
         guard or evaluator.emit.const(True, "bool"),
-        lambda: _execute(evaluator, _SYNONYMS.get(name, name), modifiers, slots),
+        lambda: _execute(evaluator, name, modifiers, slots),
     )
 
 
@@ -45,9 +43,10 @@ def _execute(
     places: list[tuple[Node, str, int]] = []
     target: Region | int | None = None
     held: dict[str, set[int]] = {}
-    pure = ptx_arithmetic.RULES.get(name)
+    pure, record = ptx_arithmetic.RULES.get(name), isa.record_for(name, modifiers)
+    holds_registers = record in matrix.WGMMA
     for slot, nodes in slots:
-        access.in_flight = held.setdefault(slot.name, set()) if "wgmma" in name else None
+        access.in_flight = held.setdefault(slot.name, set()) if holds_registers else None
         if slot.kind in ("addr", "ptr"):
             pointer = evaluator.pointer(nodes[0])
             if pointer.cells:
@@ -71,21 +70,20 @@ def _execute(
             operands[slot.name] = values if slot.lanes != 1 or halves > 1 else values[0]
         if slot.rw != "r":
             places += [(node, wanted, halves) for node in nodes]
-    if name == "st" and not isinstance(operands["value"], list):
+    if record in memory.STORE + memory.ORDERED_STORE and not isinstance(operands["value"], list):
         operands["value"] = [operands["value"]]
     if pure:
         results = pure(ptx_arithmetic.Call(emit, name, modifiers, operands))
     else:
-        if name in ("ld", "st") and modifiers.get("sem") in _ORDERED:
-            name += "_ordered"
+        operands = {record.renamed.get(name, name): value for name, value in operands.items()}
         outs = sum(halves for _, _, halves in places)
         extra = {"held": held} if held else {}
-        results = emit.instruction(name, modifiers | extra, operands, outs, types, target)
+        results = emit.instruction(record, modifiers | extra, operands, outs, types, target)
     remaining = iter(results)
     for place, dtype, halves in places:
         values = [next(remaining) for _ in range(halves)]
         if place:
-            access.in_flight = set() if "wgmma" in name else None
+            access.in_flight = set() if holds_registers else None
             evaluator.assign(place, values, dtype)
     access.in_flight = None
 

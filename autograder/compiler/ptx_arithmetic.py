@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from autograder.compiler.arithmetic import BITS, COMPARISONS, FLOATS
+from autograder.compiler.arithmetic import COMPARISONS
 from autograder.compiler.emitter import Emitter
 from autograder.compiler.program import RANK_SHIFT, Value
+from autograder.isa.types import BITS, FLOATS
 
 _FLOAT_TOKENS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _PACKED = {"f16x2": "uint32", "bf16x2": "uint32", "f32x2": "uint64", "tf32": "uint32"}
@@ -133,15 +135,17 @@ def _move(call: Call) -> list[Value]:
     return call.args
 
 
-@_rule(*(f"mov_{way}_{shape}" for way in ("pack", "unpack") for shape in ("b16x2", "b16x4")))
-@_rule(*(f"mov_{way}_{shape}" for way in ("pack", "unpack") for shape in ("b32x2", "b32x4")))
-@_rule("mov_pack_b64x2", "mov_unpack_b64x2")
-def _repack(call: Call) -> list[Value]:
-    part, values = f"uint{call.name[-4:-2]}", call.args[0]
-    values = values if isinstance(values, list) else [values]
-    if "unpack" in call.name:
-        return call.emit.regroup(values, part, call.dtype)
-    return call.emit.regroup(values, call.dtype, part)
+def _repack(part: str, unpacks: bool, call: Call) -> list[Value]:
+    values = call.args[0] if isinstance(call.args[0], list) else call.args
+    target, source = (part, call.dtype) if unpacks else (call.dtype, part)
+    return call.emit.regroup(values, target, source)
+
+
+RULES |= {
+    f"mov_{way}_b{bits}x{count}": partial(_repack, f"uint{bits}", way == "unpack")
+    for way in ("pack", "unpack")
+    for bits, count in ((16, 2), (16, 4), (32, 2), (32, 4), (64, 2))
+}
 
 
 @_rule("mapa", "mapa_u32", "mapa_u64_raw", "mapa_u64_shared")

@@ -17,6 +17,7 @@ from autograder.compiler.program import (
 )
 from autograder.compiler.reader import Node, Variable, split_lanes
 from autograder.core.findings import fault
+from autograder.isa import control, memory, synchronisation
 
 MAX_LOCAL_ELEMENTS = 8192
 # nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.
@@ -264,10 +265,11 @@ class Flattener:
 
 
 def _is_simple(loop: Loop) -> bool:
-    plain = ("ld", "st", "special", "shfl_sync", "check_registers")
+    plain = memory.LOAD + memory.STORE + synchronisation.SHUFFLE
+    plain += control.SPECIAL + control.CHECK_REGISTERS
     inside = list(walk(loop.body))
     return not any(
-        isinstance(s, Loop) or isinstance(s, Instruction) and s.name not in plain for s in inside
+        isinstance(s, Loop) or isinstance(s, Instruction) and s.record not in plain for s in inside
     )
 
 

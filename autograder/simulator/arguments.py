@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import Program
 from autograder.core.arguments import as_numpy, bytes_of, workspace_of
 from autograder.core.arguments import bind as match
@@ -16,6 +15,7 @@ from autograder.core.findings import fault
 from autograder.core.formulas import evaluate
 from autograder.core.launch_plan import Encoding, LaunchPlan, Parameter
 from autograder.core.tensor_map import SWIZZLES, TensorMap, encoding_of
+from autograder.isa.types import BITS, FLOATS
 from autograder.simulator.results import Launch
 
 MAX_THREADS = 1024

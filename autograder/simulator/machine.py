@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS
 from autograder.compiler.program import (
     RANK_SHIFT,
     RESERVED_SHARED,
@@ -17,12 +16,15 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.core.findings import KernelError
+from autograder.isa.record import Space
+from autograder.isa.types import BITS
 from autograder.simulator import flows, wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
 from autograder.simulator.lanes import Lanes
 from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
 from autograder.simulator.order import Clock, Event, History, join
 from autograder.simulator.results import Step, Usage
+from autograder.simulator.usage import Ledger, tally
 from autograder.simulator.verdicts import Verdicts
 
 LANES = np.arange(32)
@@ -71,7 +73,7 @@ class Machine:
         self.program, self.arguments, self.checks = program, arguments, checks
         self.resident_clusters = max(1, sms // program.cluster_size)
         self.history = History()
-        self.usage: dict[tuple[Any, ...], Usage] = {}
+        self.usage: Ledger = {}
         self.trace: list[Step] = []
         self.tracing = True
         self.verdicts = Verdicts()
@@ -88,8 +90,8 @@ class Machine:
     def _written(self, instructions: list[Instruction]) -> set[Buffer]:
         written: set[Buffer] = set()
         for op in instructions:
-            stores = op.name.startswith(("st_", "atom", "red_")) or op.name in ("st", "red")
-            if not (stores or "s2g" in op.name) or "shared" in op.modifiers.get("space", ""):
+            stores = Space.GLOBAL in op.record.writes and op.record.is_modelled
+            if not stores or op.modifiers.get("space", "").startswith("shared"):
                 continue
             if not isinstance(op.target, int):
                 return set(self.arguments.buffers())
@@ -197,6 +199,8 @@ class Queue:
 
 
 class Warp(Lanes):
+    count = 1  # of the CTAs that it stands for in usage records
+
     def __init__(self, cta: Cta, index: int) -> None:
         self.cta, self.index, self.machine = cta, index, cta.machine
         self.actor = self.machine.history.actor()
@@ -278,14 +282,7 @@ class Warp(Lanes):
         **detail: Any,
     ) -> Usage:
         machine = self.machine
-        key = (op.location, family, buffer, width)
-        usage = machine.usage.get(key)
-        if not usage:
-            usage = machine.usage[key] = Usage(family, op.location, buffer, width=width)
-        usage.count += 1
-        usage.warps.add(self.index)
-        if machine.flows:
-            machine.flows.executions[op, family] += 1
+        usage = tally(machine.usage, self, op, family, buffer, width)
         if machine.tracing and len(machine.trace) < MAX_TRACE:
             where = self.cta.number, self.index, family, op.location
             machine.trace.append(Step(*where, buffer, offsets, width, detail))

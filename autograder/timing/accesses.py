@@ -4,21 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS, FLOATS, numpy_type
 from autograder.compiler.program import ARGUMENT_SHIFT, RANK_SHIFT, Instruction
+from autograder.isa import copies, memory
+from autograder.isa.record import Space
+from autograder.isa.types import BITS, FLOATS, numpy_type
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import Buffer
 from autograder.simulator.instructions import bulk_copies
 from autograder.simulator.instructions.loads import cache_operator
 from autograder.simulator.machine import LANES
+from autograder.simulator.usage import access_family, moved
+from autograder.simulator.usage import box_copy as record_box
 from autograder.timing.footprints import cover, patterns_of
 from autograder.timing.script import LINE_BYTES, Event
 from autograder.timing.slicing import is_global_load
 from autograder.timing.survey import Surveyor
 
+_MATRICES = memory.LOAD_MATRIX + memory.STORE_MATRIX
+
 
 def _width(op: Instruction, cp_size: int) -> int:
-    if cp_size or op.name.endswith("matrix"):
+    if cp_size or op.record in _MATRICES:
         return cp_size or 16
     values = op.operands.get("value", op.outs)
     return BITS[op.types.get("value") or op.types["d"]] // 8 * len(bulk_copies.listed(values))
@@ -49,7 +55,7 @@ def thread_access(
     warp: Surveyor, op: Instruction, terms: list[Any], cp_size: int = 0, **operands: Any
 ) -> Any:
     width, mask = _width(op, cp_size), warp.mask
-    if op.name.endswith("matrix"):
+    if op.record in _MATRICES:
         mask = (len(op.outs) or len(bulk_copies.listed(op.operands["r"]))) > LANES // 8
     elif "src_size" in operands or "ignore_src" in operands:
         reads = np.logical_not(operands.get("ignore_src", False)) & (
@@ -67,11 +73,8 @@ def thread_access(
     slot = op.target if isinstance(op.target, int) else None
     if slot is None:
         slot = (sample + (1 << ARGUMENT_SHIFT - 1) >> ARGUMENT_SHIFT) - 1
-    writes = op.name.startswith(("st", "atom", "red"))
-    family = "cp.async" if cp_size else op.name
-    if not cp_size and not op.name.endswith("matrix"):
-        verb = "atom" if op.name.startswith(("atom", "red")) else op.name[:2]
-        family = f"{verb}.{'shared' if slot < 0 else 'global'}"
+    writes = (Space.SHARED if slot < 0 else Space.GLOBAL) in op.record.writes
+    family = access_family(op, "shared" if slot < 0 else "global")
     start = sample >> RANK_SHIFT << RANK_SHIFT if slot < 0 else slot + 1 << ARGUMENT_SHIFT
     bases, size = bases - start, int(weights @ (patterns >= 0).sum(axis=1)) * width
 
@@ -143,12 +146,12 @@ def _in_bounds(
 def _wavefronts(
     warp: Surveyor, op: Instruction, pattern: np.ndarray, width: int
 ) -> tuple[int, int]:
-    key, plans = (pattern.tobytes(), width, op.name), warp.survey.plans
+    key, plans = (pattern.tobytes(), width, op.record), warp.survey.plans
     if key not in plans:
         passes, ideal = costs.wavefronts(
-            pattern, width, op.name.startswith("ld_") or op.name == "ld"
+            pattern, width, op.record in memory.LOAD + memory.ORDERED_LOAD
         )
-        if op.name.startswith(("atom", "red")):
+        if op.record in memory.ATOMIC + memory.REDUCTION:
             passes *= 2 * int(
                 np.unique(pattern[pattern >= 0], return_counts=True)[1].max(initial=1)
             )
@@ -226,12 +229,10 @@ def box_copy(
         address = corners @ bound.strides + (
             bound.offset + survey.footprints.first_line[bound.buffer] * LINE_BYTES
         )
-        detail = {"coordinates": at, "bytes": bound.box_bytes, "shared": shared % (1 << RANK_SHIFT)}
+        detail = {"coordinates": at, "shared": shared % (1 << RANK_SHIFT)}
         if not writes:
             detail["barrier"], detail["slot"] = warp.barrier(np.reshape(signal, -1)[0])[1:]
-        usage = warp.record(op, "tma.store" if writes else "tma.load", bound.buffer.name, **detail)
-        usage.bytes += bound.box_bytes * warp.count
-        usage.detail = usage.detail or bulk_copies.describe(bound, op, receivers.bit_count())
+        record_box(warp, op, bound, receivers.bit_count(), **detail)
         warp.emit(op, Event.BOX_STORE if writes else Event.BOX_LOAD, address, box, signal)
 
 
@@ -244,10 +245,11 @@ def bulk_copy(
     mbar: Any = 0,
     cta_mask: Any = None,
 ) -> None:
-    length, writes, footprints = warp.uniform(op, size), "s2g" in op.name, warp.survey.footprints
+    length, footprints = warp.uniform(op, size), warp.survey.footprints
+    writes = Space.GLOBAL in op.record.writes
     for far, signal in _issuers(warp, op, dst_mem if writes else src_mem, mbar):
-        if "s2c" in op.name:
-            warp.record(op, "bulk.copy", bytes=length).bytes += length * warp.count
+        if op.record in copies.BULK_BETWEEN_CTAS:
+            moved(warp, op, length, bytes=length)
             warp.emit(op, Event.DELIVER, signal, length)
             continue
         far = np.broadcast_to(far, warp.survey.batch)
@@ -259,7 +261,7 @@ def bulk_copy(
         footprints.seen(buffer, writes, 16)[
             np.add.outer((mine - start) // 16, np.arange(length // 16))
         ] = True
-        warp.record(op, "bulk.copy", buffer.name, bytes=length).bytes += length * warp.count
+        moved(warp, op, length, buffer.name, bytes=length)
         box = footprints.box((length,), (1,), _receivers(warp, op, cta_mask), False)
         address = far - start + footprints.first_line[buffer] * LINE_BYTES
         warp.emit(op, Event.BOX_STORE if writes else Event.BOX_LOAD, address, box, signal)

@@ -9,6 +9,7 @@ import numpy as np
 from autograder.compiler.program import RESERVED_SHARED, Instruction, Program, walk
 from autograder.core.cards import Facts
 from autograder.core.findings import fault
+from autograder.isa import control
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import bind, launch_of
 from autograder.simulator.memories import TMEM_COLUMNS
@@ -50,9 +51,9 @@ def survey_launch(program: Program, args: Sequence[Any], sms: int) -> Surveyed:
     arguments = bind(program, args or sample.seeded_arguments(program, sliced.reads_inputs))
     wanted = {op.modifiers["original"] for op in sliced.replayed}
     replay = sample.record(program, arguments, sms, wanted) if wanted else {}
-    names = {s.name for s in walk(sliced.body) if isinstance(s, Instruction)}
+    records = {s.record for s in walk(sliced.body) if isinstance(s, Instruction)}
     batch = program.clusters
-    if "clusterlaunchcontrol_try_cancel" in names:
+    if not records.isdisjoint(control.TRY_CANCEL):
         batch = min(batch, sms // program.cluster_size)
     survey = Survey(program, arguments, sliced, replay, batch)
     translation = Translation(sliced.body, events.handler_for)
@@ -116,7 +117,7 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
     clock *= 1 - figures.sustained_loss * sustained * tensor_share
     launch = figures.launch_cycles / figures.boost_clock
     estimate = Estimate(card.facts.name, float(launch + cycles / clock), launch=launch_of(program))
-    estimate.usage = [usage for usage, _ in survey.usage.values()]
+    estimate.usage = list(survey.usage.values())
     estimate.counters = costs.totals(estimate.usage)
     estimate.counters.update(exp2_results=int(survey.exp2), fma_results=int(survey.fma))
     tensor_flops = estimate.counters["tensor_flops"]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS, FLOATS, numpy_type
 from autograder.compiler.program import Instruction, Program
 from autograder.core.findings import fault
 from autograder.core.formulas import evaluate, names_in
+from autograder.isa.types import BITS, FLOATS, numpy_type
 from autograder.simulator.arguments import Arguments
 from autograder.simulator.instructions import handler_for
 from autograder.simulator.machine import Machine

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from autograder.compiler.passes import Needs, prune
 from autograder.compiler.program import Instruction, Statement, Value, walk
+from autograder.isa import control, memory, synchronisation
+from autograder.isa.record import Role
 
-# Operands that hold data, and those that only say where in tensor memory something happens
-_DATA = {"value", "compare", "r", "d", "response", "disable_output_lane", "condition", "offset"}
-_LABELS = {"taddr", "d_tmem", "a_tmem", "a_desc", "b_desc", "enable_input_d", "scale_d"}
-_EXCHANGES = ("shfl", "vote", "redux", "match", "elect", "activemask")
-_DROPPED = ("assert", "check_", "loads_consumed")
-_ANSWERED = ("special", "clusterlaunchcontrol_query", "mbarrier_try", "mbarrier_test", *_EXCHANGES)
+# Checks are the simulator's business.
+DROPPED = control.ASSERT + control.CHECK_INDEX + control.CHECK_REGISTERS + control.LOADS_CONSUMED
+# Results that the time model works out without a run on real data
+_ANSWERED = control.SPECIAL + control.IS_CANCELLED + control.FIRST_CTA
+_ANSWERED += synchronisation.MBARRIER_TEST + synchronisation.EXCHANGES
 
 
 @dataclass
@@ -23,16 +24,16 @@ class Slice:
 
 
 def is_global_load(op: Instruction) -> bool:
-    return op.name == "ld" and (op.modifiers["space"] == "global" or isinstance(op.target, int))
+    if op.record not in memory.LOAD:
+        return False
+    return op.modifiers["space"] == "global" or isinstance(op.target, int)
 
 
 def _split_address(op: Instruction) -> None:
     """Pass an address as a sum of terms, so that its CTA's part and its lane's part stay apart."""
-    name = next((n for n in ("addr", "p", "src_mem") if n in op.operands), "")
-    if not op.name.startswith(("ld", "st", "atom", "red_", "cp_async_c")) and op.name != "red":
-        return
+    name = op.record.lane_address
     address = op.operands.get(name)
-    if not isinstance(address, Value) or op.name.startswith("st_async"):
+    if not isinstance(address, Value):
         return
     factors: dict[Value, int] = {}
     constant, queue = 0, [(address, 1)]
@@ -54,18 +55,15 @@ def _needs(used: set[Instruction], labels: bool, only_global: bool = False) -> N
     def needs(op: Instruction, wanted: bool) -> list[Value] | None:
         if wanted:
             used.add(op)
-        if op.name.startswith(_DROPPED) or op.name == "special" and not wanted:
+        if op.record in DROPPED or op.record in control.SPECIAL and not wanted:
             return None
         touches_global = "coords" in op.operands or isinstance(op.target, int)
         if only_global and not wanted and not touches_global:
             return None
-        if op.name.startswith(_EXCHANGES):
+        if op.record in synchronisation.EXCHANGES:
             return list(op.inputs()) if wanted else []
-        data = _DATA | (
-            {"a", "b", "c"} if op.name.startswith(("mma", "wgmma", "mov", "st_")) else {"c"}
-        )
-        skipped = data if labels else data | _LABELS
-        kept = [operand for name, operand in op.operands.items() if name not in skipped]
+        skipped, roles = (Role.DATA,) if labels else (Role.DATA, Role.PLACE), op.record.roles
+        kept = [operand for name, operand in op.operands.items() if roles.get(name) not in skipped]
         return [
             v for operand in kept for v in (operand if isinstance(operand, list) else [operand])
         ]
@@ -76,7 +74,7 @@ def _needs(used: set[Instruction], labels: bool, only_global: bool = False) -> N
 def _unanswered(body: list[Statement], only_global: bool) -> set[Instruction]:
     used: set[Instruction] = set()
     prune(body, _needs(used, labels=False, only_global=only_global))
-    return {op for op in used if not op.name.startswith(_ANSWERED) and not is_global_load(op)}
+    return {op for op in used if op.record not in _ANSWERED and not is_global_load(op)}
 
 
 def take_slice(body: list[Statement]) -> Slice:

@@ -18,6 +18,7 @@ from autograder.simulator.arguments import Arguments
 from autograder.simulator.lanes import Lanes
 from autograder.simulator.machine import LANES, Warp
 from autograder.simulator.results import Step, Usage
+from autograder.simulator.usage import Ledger, tally
 from autograder.timing.footprints import Footprints
 from autograder.timing.sample import Replay
 from autograder.timing.script import Event, Script
@@ -51,7 +52,8 @@ class Survey:
         self.vectors: list[np.ndarray] = []
         self._vector_numbers: dict[bytes, int] = {}
         self.sites = {Site("", "", None): 0}
-        self.usage: dict[tuple[Any, ...], tuple[Usage, int]] = {}
+        self.usage: Ledger = {}
+        self.site_of: dict[int, int] = {}  # by the identity of a usage record
         self.trace: list[Step] = []
         self.step_rows: dict[int, Step] = {}
         self.barriers: set[int] = set()
@@ -206,13 +208,12 @@ class Surveyor(Lanes):
         width: int = 0,
         **detail: Any,
     ) -> Usage:
-        survey, key = self.survey, (op.location, family, buffer, width)
-        if key not in survey.usage:
-            site = survey.sites.setdefault(Site(family, buffer, op.location), len(survey.sites))
-            survey.usage[key] = Usage(family, op.location, buffer, width=width), site
-        usage, self.site = survey.usage[key]
-        usage.count += self.count
-        usage.warps.add(self.index)
+        survey = self.survey
+        usage = tally(survey.usage, self, op, family, buffer, width)
+        if id(usage) not in survey.site_of:
+            site = Site(family, buffer, op.location)
+            survey.site_of[id(usage)] = survey.sites.setdefault(site, len(survey.sites))
+        self.site = survey.site_of[id(usage)]
         if self.is_tracing() and (self.traced < TRACED_STEPS or family.startswith(_ENGINES)):
             self.traced += 1
             detail = {name: _of_first_cluster(value) for name, value in detail.items()}

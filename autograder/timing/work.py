@@ -8,7 +8,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
-from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import (
     Branch,
     Instruction,
@@ -21,6 +20,10 @@ from autograder.compiler.program import (
     Write,
     walk,
 )
+from autograder.isa import control
+from autograder.isa.memory import LOAD, LOAD_MATRIX
+from autograder.isa.record import Completion, Space
+from autograder.isa.types import BITS, FLOATS
 
 SCOREBOARDS = 30
 DEPENDENT_ISSUE = 4  # cycles between an arithmetic instruction and one that needs it
@@ -29,11 +32,6 @@ BRANCH_CYCLES = 8  # at the head of a loop
 GUARD_CYCLES = 20  # for an `if`; fitted to the barrier microbenchmarks
 MAX_HOISTED_BYTES = 256  # per thread; beyond that, registers run out
 _SLOW, _QUICK = 1000, 1  # levels that a wait for global memory, or for anything nearer, adds
-
-# Instructions that the assembler may move among arithmetic, and whether they give a late result
-_MOVABLE = ("ld", "st", "ldmatrix", "stmatrix", "shfl", "vote", "redux", "mma", "special", "check")
-_MOVABLE_TMEM = ("tcgen05_ld", "tcgen05_st", "loads_consumed")
-_LATE = ("ld", "ldmatrix", "shfl", "redux", "mma", "atom", "movmatrix")
 
 # Instructions per operation: FMA unit, integer and logic unit, special-function unit
 _FLOAT_COSTS = {
@@ -62,21 +60,16 @@ class Work:
     exp2: int = 0
 
 
-def _kind(instruction: Instruction) -> str:
-    return instruction.name.partition("_")[0]
-
-
 def _movable(statement: Statement) -> bool:
     if not isinstance(statement, Instruction):
         return not isinstance(statement, Branch | Loop)
-    ordered = statement.name.endswith(("_ordered", "_async", "_async_vec"))
-    return not ordered and _kind(statement) in _MOVABLE or statement.name.startswith(_MOVABLE_TMEM)
+    return statement.record.movable
 
 
 def _delay(instruction: Instruction) -> int:
-    if not instruction.outs or not (
-        _kind(instruction) in _LATE or "tcgen05_ld" in instruction.name
-    ):
+    # The card tracks a tcgen05.ld's registers too, although the ISA asks for a wait.
+    late = instruction.record.completion in (Completion.SCOREBOARD, Completion.TCGEN05_WAIT)
+    if not instruction.outs or not late:
         return 0
     far = "addr" in instruction.operands and not instruction.modifiers["space"].startswith("shared")
     return _SLOW if far else _QUICK
@@ -155,9 +148,9 @@ class Scheduler:
             elif isinstance(statement, Op):
                 ready[statement.out] = level
             elif isinstance(statement, Instruction):
-                if statement.operands.keys() & {"addr", "p", "taddr"}:
+                if touched := statement.record.reads | statement.record.writes:
                     target, writes = statement.target, not statement.outs
-                    near = "tensor" if "taddr" in statement.operands else "shared"
+                    near = "tensor" if touched is Space.TENSOR else "shared"
                     memory = target if isinstance(target, int) else near
                     level = max(level, last.get((memory, True), 0))
                     level = max(level, last.get((memory, False), 0)) if writes else level
@@ -184,7 +177,7 @@ class Scheduler:
                 latency = self._add(work, statement)
                 depth[statement.out] = latency + max(depth.get(a, 0) for a in statement.args)
                 work.chain = max(work.chain, depth[statement.out])
-            elif isinstance(statement, Instruction) and not _is_bookkeeping(statement):
+            elif isinstance(statement, Instruction) and statement.record.issued:
                 work.waits |= self._await(statement)
                 work.issue += 1
                 scheduled.append(self._work(work))
@@ -200,7 +193,7 @@ class Scheduler:
 
     def _work(self, work: Work) -> Instruction:
         self.total_issue += work.issue
-        return Instruction("work", {"work": work}, {}, [], {}, None)
+        return Instruction(control.WORK[0], {"work": work}, {}, [], {}, None)
 
     def _add(self, work: Work, op: Op) -> float:
         """Charge an operation to `work`, and give its latency."""
@@ -249,15 +242,11 @@ def _cost(name: str, op: Op) -> tuple[float, float, float]:
     return (1, 0, 0) if name in ("mul", "index_mul", "index_add") else (0, 1, 0)
 
 
-def _is_bookkeeping(instruction: Instruction) -> bool:
-    return instruction.name.startswith(("special", "check_", "loads_consumed"))
-
-
 def _stretches(statements: list[Statement]) -> list[list[Statement]]:
     stretches: list[list[Statement]] = [[]]
     hoisted = 0
     for statement in statements:
-        if isinstance(statement, Instruction) and statement.name in ("ld", "ldmatrix"):
+        if isinstance(statement, Instruction) and statement.record in LOAD + LOAD_MATRIX:
             size = len(statement.outs) * BITS[statement.types.get("d", "uint32")] // 8
             hoisted += max(size, 4)
             if hoisted > MAX_HOISTED_BYTES:
@@ -272,7 +261,7 @@ def _varying(loop: Loop) -> set[Value]:
     inside = list(walk([loop]))
     varying: set[Value | Register] = {s.register for s in inside if isinstance(s, Write)}
     for statement in inside:
-        if isinstance(statement, Instruction) and statement.name != "special":
+        if isinstance(statement, Instruction) and statement.record not in control.SPECIAL:
             varying.update(statement.outs)
         elif isinstance(statement, Op | Read) and not varying.isdisjoint(_inputs(statement)):
             varying.add(statement.out)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import FLOATS, numpy_type
 from autograder.compiler.program import (
     ARGUMENT_SHIFT,
     RANK_SHIFT,
@@ -13,11 +12,13 @@ from autograder.compiler.program import (
     Instruction,
     Region,
 )
+from autograder.isa.types import FLOATS, numpy_type
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import Buffer
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.memories import Memory, SharedMemory
 from autograder.simulator.order import Event
+from autograder.simulator.usage import access_family
 
 MAX_PLANS = 20_000
 
@@ -135,7 +136,8 @@ def accesses(
     return [Access(memory, *plan)]
 
 
-def count(warp: Warp, op: Instruction, family: str, access: Access, width: int) -> Any:
+def count(warp: Warp, op: Instruction, access: Access, width: int) -> Any:
+    family = access_family(op, access.memory.space)
     usage = warp.record(op, family, access.name, access.offsets, width)
     usage.bytes += access.lanes.size * width
     if access.memory.space == "global":

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS, numpy_type
 from autograder.compiler.program import Instruction
+from autograder.isa import synchronisation
+from autograder.isa.memory import ATOMIC, REDUCTION
+from autograder.isa.types import BITS, numpy_type
 from autograder.simulator.instructions.addressing import (
     accesses,
     as_registers,
@@ -36,7 +38,13 @@ _SIGNEDNESS = {"s32": "int32", "u32": "uint32", "s64": "int64", "u64": "uint64"}
 
 def poll(op: Instruction, state: Callable[[], str] = lambda: "polls memory") -> Wait:
     advice = "Clusters are simulated one after another, so one cannot wait for a later one."
-    return Wait(op, lambda: True, state, lambda: advice * ("mbarrier" not in op.name), polling=True)
+    return Wait(
+        op,
+        lambda: True,
+        state,
+        lambda: advice * (op.record not in synchronisation.MBARRIERS),
+        polling=True,
+    )
 
 
 def publish(warp: Warp, op: Instruction, addresses: Any) -> None:
@@ -54,13 +62,13 @@ def observe(warp: Warp, op: Instruction, addresses: Any) -> None:
     join(warp.clock if acquires else warp.observed, published)
 
 
-@instruction("fence")
+@instruction(synchronisation.FENCE)
 def fence(warp: Warp, op: Instruction) -> None:
     join(warp.clock, warp.observed)
     warp.release(warp.fenced)
 
 
-@instruction("fence_proxy")
+@instruction(synchronisation.PROXY_FENCE)
 def proxy_fence(warp: Warp, op: Instruction) -> None:
     if op.modifiers["proxykind"] == "async" and op.modifiers["space"] != "global":
         warp.clock.update({~actor: time for actor, time in warp.clock.items() if actor > 0})
@@ -68,11 +76,7 @@ def proxy_fence(warp: Warp, op: Instruction) -> None:
     warp.record(op, "fence.proxy")
 
 
-_FORMS = ("", "_half", "_vec_half", "_vec_f32")
-
-
-@instruction(*(f"red{form}" for form in _FORMS))
-@instruction(*(f"atom{f}{b}" for f in (*_FORMS, "_cas", "_exch") for b in ("", "_bitbucket")))
+@instruction(ATOMIC, REDUCTION)
 def atomic(
     warp: Warp, op: Instruction, addr: Any, value: Any, compare: Any = 0
 ) -> Generator[Wait, None, Any]:
@@ -98,6 +102,6 @@ def atomic(
         for lane, row in turns if access.overlaps else [(access.lanes, access.rows)]:
             old[lane] = cells[row]
             cells[row] = update(old[lane], new[lane], expected[lane])
-        count(warp, op, f"atom.{memory.space}", access, width)
+        count(warp, op, access, width)
     publish(warp, op, addr)
     return as_registers(old, dtype).T if op.outs else ()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction
+from autograder.isa import synchronisation
 from autograder.simulator import wording
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
@@ -14,7 +15,7 @@ from autograder.simulator.order import join
 Blocking = Generator[Wait, None, Any]
 
 
-@instruction("bar_warp_sync")
+@instruction(synchronisation.WARP_SYNC)
 def warp_sync(warp: Warp, op: Instruction, membermask: Any) -> None:
     warp.require(op, "warp_sync", membermask)
     warp.tick()
@@ -68,21 +69,17 @@ def _arrive(
     if vote is not None:
         barrier.votes.append(np.broadcast_to(vote, 32)[warp.active()])
     warp.release(barrier.gathered)
-    family = "bar.arrive" if "arrive" in op.name else "bar.sync"
-    warp.record(op, family, barrier=number, threads=threads or everyone)
+    warp.record(op, op.record.family, barrier=number, threads=threads or everyone)
     _settle(warp.cta, barrier)
     return barrier, generation
 
 
-@instruction("bar_arrive", "barrier_arrive")
+@instruction(synchronisation.BARRIER_ARRIVE)
 def arrive(warp: Warp, op: Instruction, a: Any, b: Any) -> None:
     _arrive(warp, op, a, b)
 
 
-_WAITING = ("sync", "red_pred", "red_popc")
-
-
-@instruction(*(f"{b}_{w}{c}" for b in ("bar", "barrier") for w in _WAITING for c in ("", "_count")))
+@instruction(synchronisation.BARRIER_SYNC)
 def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = None) -> Blocking:
     barrier, generation = _arrive(warp, op, a, b, c)
     yield Wait(
@@ -103,7 +100,7 @@ def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = Non
     return [result.item()]
 
 
-@instruction("barrier_cluster_arrive")
+@instruction(synchronisation.CLUSTER_ARRIVE)
 def cluster_arrive(warp: Warp, op: Instruction) -> None:
     warp.require(op, "the cluster barrier")
     barrier = warp.cta.cluster.barrier
@@ -117,7 +114,7 @@ def cluster_arrive(warp: Warp, op: Instruction) -> None:
     _settle_cluster(warp.cta.cluster)
 
 
-@instruction("barrier_cluster_wait")
+@instruction(synchronisation.CLUSTER_WAIT)
 def cluster_wait(warp: Warp, op: Instruction) -> Blocking:
     cluster, generation = warp.cta.cluster, warp.cluster_generation
     if generation is None:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autograder.compiler.arithmetic import numpy_type
 from autograder.compiler.program import ARGUMENT_SHIFT, RANK_SHIFT, Instruction
-from autograder.simulator import wording
+from autograder.isa import copies
+from autograder.isa.types import numpy_type
+from autograder.simulator import usage, wording
 from autograder.simulator.arguments import BoundMap
 from autograder.simulator.instructions import mbarriers
 from autograder.simulator.instructions.addressing import (
@@ -130,14 +131,7 @@ def _deliver(
     return cta, offset, barrier, event
 
 
-def describe(bound: BoundMap, op: Instruction, places: int = 1) -> dict[str, Any]:
-    group = 2 if op.modifiers.get("cta_group") == "cta_group::2" else 1
-    shape = {"swizzle": bound.swizzle, "rank": len(bound.dims), "box": bound.box}
-    return shape | {"multicast": places > 1, "cta_group": group}
-
-
-@instruction("cp_async_bulk_tensor_g2s_cluster", "cp_async_bulk_tensor_g2s_cta")
-@instruction(*(f"cp_async_bulk_tensor_g2s_cluster_multicast{bits}" for bits in (16, 32)))
+@instruction(copies.BOX_LOAD)
 def load_box(
     warp: Warp,
     op: Instruction,
@@ -165,15 +159,9 @@ def load_box(
         if box.memory.shadow and not box.empty:
             box.memory.note_read(event, *box.pieces())
         warp.steps += tile.size // 256
-        detail: dict[str, Any] = {"coordinates": at, "bytes": tile.size, "shared": offset}
-        detail |= {
-            "barrier": barrier.buffer,
-            "slot": barrier.slot,
-            "tile": cta.shared.name_at(offset),
-        }
-        usage = warp.record(op, "tma.load", bound.buffer.name, **detail)
-        usage.bytes += tile.size
-        usage.detail |= describe(bound, op, len(places))
+        signalled = {"barrier": barrier.buffer, "slot": barrier.slot}
+        where = {"coordinates": at, "shared": offset, "tile": cta.shared.name_at(offset)}
+        usage.box_copy(warp, op, bound, len(places), **where, **signalled)
 
 
 def _store_events(warp: Warp, op: Instruction, lane: int) -> tuple[Event, Event]:
@@ -184,7 +172,7 @@ def _store_events(warp: Warp, op: Instruction, lane: int) -> tuple[Event, Event]
     return queue.last_read, warp.event(op, "TMA", queue.actor, group)
 
 
-@instruction("cp_async_bulk_tensor_s2g")
+@instruction(copies.BOX_STORE)
 def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any) -> None:
     for lane, address, source, *at in warp.each(tmap, src_mem, *listed(coords)):
         bound = tensor_map(warp, op, address, len(at))
@@ -201,10 +189,7 @@ def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any)
             box.memory.note_write(writing, *box.pieces())
             box.view()[...] = cta.shared.rows(CHUNK)[rows].reshape(box.shape)[box.inside]
         warp.steps += bound.box_bytes // 128
-        detail: dict[str, Any] = {"coordinates": at, "bytes": bound.box_bytes, "shared": offset}
-        usage = warp.record(op, "tma.store", bound.buffer.name, **detail)
-        usage.bytes += bound.box_bytes
-        usage.detail |= describe(bound, op)
+        usage.box_copy(warp, op, bound, 1, coordinates=at, shared=offset)
 
 
 def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, slice]:
@@ -216,7 +201,7 @@ def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, sl
     return memory, _run(address - base, size)
 
 
-@instruction("cp_async_bulk_g2s_cta", "cp_async_bulk_g2s_cluster", "cp_async_bulk_s2c")
+@instruction(copies.BULK_LOAD, copies.BULK_BETWEEN_CTAS)
 def copy_to_shared(
     warp: Warp,
     op: Instruction,
@@ -242,10 +227,10 @@ def copy_to_shared(
             "barrier": barrier.buffer,
             "slot": barrier.slot,
         }
-        warp.record(op, "bulk.copy", memory.name_at(rows.start * CHUNK), **detail).bytes += length
+        usage.moved(warp, op, length, memory.name_at(rows.start * CHUNK), **detail)
 
 
-@instruction("cp_async_bulk_s2g")
+@instruction(copies.BULK_STORE)
 def copy_to_global(warp: Warp, op: Instruction, dst_mem: Any, src_mem: Any, size: Any) -> None:
     if op.modifiers["cp_mask"]:
         raise unsupported(warp, op)
@@ -258,10 +243,10 @@ def copy_to_global(warp: Warp, op: Instruction, dst_mem: Any, src_mem: Any, size
         shared.note_read(reading, rows, CHUNK)
         memory.note_write(writing, out, CHUNK)
         memory.rows(CHUNK)[out] = shared.rows(CHUNK)[rows]
-        warp.record(op, "bulk.copy", memory.name_at(0), bytes=length).bytes += length
+        usage.moved(warp, op, length, memory.name_at(0), bytes=length)
 
 
-@instruction("st_async", "st_async_vec")
+@instruction(copies.STORE_ASYNC)
 def store_async(warp: Warp, op: Instruction, addr: Any, b: Any, mbar: Any) -> None:
     raw = np.ascontiguousarray(stacked(listed(b), op.types["b"]).T).view(np.uint8)
     width = raw.shape[1]
@@ -271,7 +256,7 @@ def store_async(warp: Warp, op: Instruction, addr: Any, b: Any, mbar: Any) -> No
         cta.shared.note_write(event, np.array([offset // width]), width)
         note_remote(cta.shared, event)
         cta.shared.data[offset : offset + width] = raw[lane]
-    warp.record(op, "st.async").bytes += width * warp.active().size
+    usage.moved(warp, op, width * warp.active().size)
 
 
 def _own_queues(warp: Warp) -> list[Any]:
@@ -280,16 +265,16 @@ def _own_queues(warp: Warp) -> list[Any]:
     return [queue for lane, queue in found if running is None or running[lane]]
 
 
-@instruction("cp_async_bulk_commit_group")
+@instruction(copies.COMMIT_STORES)
 def commit_stores(warp: Warp, op: Instruction) -> None:
     for queue in _own_queues(warp):
         queue.committed += 1
-    warp.record(op, "bulk.commit")
+    usage.executed(warp, op)
 
 
-@instruction("cp_async_bulk_wait_group")
+@instruction(copies.WAIT_FOR_STORES)
 def wait_for_stores(warp: Warp, op: Instruction, group: int) -> None:
     for queue in _own_queues(warp):
         for actor in (queue.reading_actor, queue.actor)[: 1 if op.modifiers["read"] else 2]:
             warp.clock[actor] = max(warp.clock.get(actor, 0), queue.committed - group)
-    warp.record(op, "bulk.wait", pending=group).detail["pending"] = group
+    usage.with_setting(warp, op, pending=group)

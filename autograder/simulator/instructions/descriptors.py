@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import numpy_type
 from autograder.compiler.program import RESERVED_SHARED, Instruction
+from autograder.isa.types import numpy_type
 from autograder.simulator import wording
 from autograder.simulator.instructions.addressing import swizzled
 from autograder.simulator.instructions.registry import unsupported

@@ -6,23 +6,21 @@ import numpy as np
 
 from autograder.compiler.program import Instruction
 from autograder.core.cards import nearest_card
-from autograder.simulator import wording
+from autograder.isa import control, copies, matrix, memory, synchronisation
+from autograder.simulator import usage, wording
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cluster, Cta, Warp, special_register
 
 HALF_OF_SHARED = 114 * 1024
-HINTS = (
-    *("prefetch", "prefetchu", "cp_async_bulk_prefetch", "cp_async_bulk_tensor_prefetch"),
-    *("fence_mbarrier_init", "tcgen05_fence", "fence_proxy_tensormap_acquire", "griddepcontrol"),
-)
 
 
-@instruction(*HINTS)
+@instruction(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH, control.GRID_DEPENDENCY)
+@instruction(synchronisation.INIT_FENCE, synchronisation.MAP_ACQUIRE, matrix.TENSOR_FENCE)
 def hint(warp: Warp, op: Instruction) -> None:
     pass
 
 
-@instruction("special")
+@instruction(control.SPECIAL)
 def special(warp: Any, op: Instruction) -> Any:
     name, machine = op.modifiers["name"], warp.machine
     if name.startswith("argument:"):
@@ -34,7 +32,7 @@ def special(warp: Any, op: Instruction) -> Any:
     return [value]
 
 
-@instruction("exit")
+@instruction(control.EXIT)
 def leave(warp: Warp, op: Instruction) -> None:
     warp.alive = warp.alive & False if warp.mask is None else warp.alive & ~warp.mask
     warp.returned = True
@@ -46,13 +44,13 @@ def _failing(warp: Warp, holds: Any) -> int | None:
     return int(failed[0]) if failed.size else None
 
 
-@instruction("assert")
+@instruction(control.ASSERT)
 def check(warp: Warp, op: Instruction, condition: Any) -> None:
     if (lane := _failing(warp, condition)) is not None:
         raise wording.at("trap", warp, op, f"An assertion failed in lane {lane}.")
 
 
-@instruction("check_index")
+@instruction(control.CHECK_INDEX)
 def check_index(warp: Warp, op: Instruction, offset: Any) -> None:
     name, last, size = (op.modifiers[key] for key in ("name", "last", "size"))
     if (lane := _failing(warp, (offset >= 0) & (offset <= last))) is not None:
@@ -61,7 +59,7 @@ def check_index(warp: Warp, op: Instruction, offset: Any) -> None:
         raise wording.at("out-of-bounds", warp, op, headline)
 
 
-@instruction("setmaxnreg")
+@instruction(control.SET_REGISTERS)
 def set_register_budget(warp: Warp, op: Instruction, nreg: int) -> None:
     warp.require(op, "setmaxnreg")
     if nreg % 8 or not 24 <= nreg <= 256:
@@ -69,7 +67,7 @@ def set_register_budget(warp: Warp, op: Instruction, nreg: int) -> None:
         raise wording.at("invalid-instruction", warp, op, headline)
     _check_direction(warp, op, nreg)
     warp.registers = nreg, op
-    warp.record(op, "setmaxnreg", registers=nreg).detail["registers"] = nreg
+    usage.with_setting(warp, op, registers=nreg)
 
 
 def _most_at_launch(cta: Cta) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
+from autograder.isa import control
 from autograder.simulator.instructions import mbarriers
 from autograder.simulator.instructions.addressing import note_remote, shared_span
 from autograder.simulator.instructions.bulk_copies import destinations
@@ -12,7 +13,7 @@ from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Warp, special_register
 
 
-@instruction("clusterlaunchcontrol_try_cancel")
+@instruction(control.TRY_CANCEL)
 def try_cancel(warp: Warp, op: Instruction, addr: Any, mbar: Any) -> None:
     """The resident clusters take turns, as they would if all tiles took the same time."""
     machine, cluster = warp.machine, warp.cta.cluster
@@ -33,13 +34,12 @@ def try_cancel(warp: Warp, op: Instruction, addr: Any, mbar: Any) -> None:
         warp.record(op, "clc.try_cancel", shared=address % (1 << RANK_SHIFT))
 
 
-@instruction("clusterlaunchcontrol_query_cancel_is_canceled")
+@instruction(control.IS_CANCELLED)
 def is_cancelled(warp: Warp, op: Instruction, response: list[Any]) -> Any:
     return [response[1] >> 32 == 1]
 
 
-@instruction("clusterlaunchcontrol_query_cancel_get_first_ctaid")
-@instruction("clusterlaunchcontrol_query_cancel_get_first_ctaid_v4")
+@instruction(control.FIRST_CTA)
 def first_cta(warp: Warp, op: Instruction, response: list[Any]) -> Any:
     x, y, z = response[0] & 0xFFFFFFFF, response[0] >> 32, response[1] & 0xFFFFFFFF
     return chosen_coordinates(op, [x, y, z])

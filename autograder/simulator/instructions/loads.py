@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler.arithmetic import BITS, FLOATS
 from autograder.compiler.program import Instruction
-from autograder.simulator import wording
+from autograder.isa import copies, matrix
+from autograder.isa.memory import (
+    LOAD,
+    LOAD_MATRIX,
+    ORDERED_LOAD,
+    ORDERED_STORE,
+    STORE,
+    STORE_MATRIX,
+)
+from autograder.isa.types import BITS, FLOATS
+from autograder.simulator import usage, wording
 from autograder.simulator.instructions import atomics
 from autograder.simulator.instructions.addressing import (
     Access,
@@ -27,7 +36,7 @@ def cache_operator(op: Instruction) -> dict[str, str]:
     return {"cache": policy} if policy else {}
 
 
-@instruction("ld")
+@instruction(LOAD)
 def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
     dtype = op.types["d"]
     width = BITS[dtype] // 8 * len(op.outs)
@@ -38,21 +47,21 @@ def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
             memory.note_read(event, access.rows, width, access.lanes)
         note_remote(memory, event)
         raw[access.lanes] = memory.rows(width)[access.rows]
-        count(warp, op, f"ld.{memory.space}", access, width).detail |= cache_operator(op)
+        count(warp, op, access, width).detail |= cache_operator(op)
     values = as_registers(raw, dtype)
     if type(addr) is np.ndarray:
         return values.T
     return values[access.lanes[0]] if dtype in FLOATS else values[access.lanes[0]].tolist()
 
 
-@instruction("ld_ordered")
+@instruction(ORDERED_LOAD)
 def load_ordered(warp: Warp, op: Instruction, addr: Any) -> Generator[Wait, None, Any]:
     yield atomics.poll(op)
     atomics.observe(warp, op, addr)
     return load(warp, op, addr, "atomic")
 
 
-@instruction("st")
+@instruction(STORE)
 def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str = "") -> None:
     table = np.ascontiguousarray(stacked(value, op.types["value"]).T)
     raw, event = table.view(np.uint8), warp.event(op, engine)
@@ -73,7 +82,7 @@ def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str 
             raise wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
         if memory.space == "global":
             _check_poison(warp, op, table[access.lanes])
-        count(warp, op, f"st.{memory.space}", access, width)
+        count(warp, op, access, width)
 
 
 def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
@@ -84,16 +93,13 @@ def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
         warp.machine.suspect(wording.at("uninitialised", warp, op, headline, advice))
 
 
-@instruction("st_ordered")
+@instruction(ORDERED_STORE)
 def store_ordered(warp: Warp, op: Instruction, addr: Any, value: list[Any]) -> None:
     store(warp, op, addr, value, "atomic")
     atomics.publish(warp, op, addr)
 
 
-_COPY_FORMS = ("", "_src_size", "_ignore_src")
-
-
-@instruction(*(f"cp_async_{cache}{form}" for cache in ("ca", "cg") for form in _COPY_FORMS))
+@instruction(copies.COPY_ASYNC)
 def copy_async(
     warp: Warp,
     op: Instruction,
@@ -112,7 +118,7 @@ def copy_async(
         (source,) = accesses(warp, op, src_mem, cp_size, lanes=whole)
         source.memory.note_read(event, source.rows, cp_size)
         raw[whole] = source.memory.rows(cp_size)[source.rows]
-        count(warp, op, "cp.async", source, cp_size)
+        count(warp, op, source, cp_size)
     for lane in lanes[(sizes[lanes] > 0) & (sizes[lanes] < cp_size)].tolist():
         size = int(sizes[lane])
         (source,) = accesses(warp, op, src_mem + LANES * 0 + size - 1, 1, lanes=LANES[lane, None])
@@ -123,31 +129,31 @@ def copy_async(
     target.memory.rows(cp_size)[target.rows] = raw[lanes]
 
 
-@instruction("cp_async_commit_group")
+@instruction(copies.COMMIT_COPIES)
 def commit_copies(warp: Warp, op: Instruction) -> None:
     warp.queue("cp.async").committed += 1
-    warp.record(op, "cp.async.commit")
+    usage.executed(warp, op)
 
 
-@instruction("cp_async_wait_group", "cp_async_wait_all")
+@instruction(copies.WAIT_FOR_COPIES, copies.WAIT_FOR_ALL_COPIES)
 def wait_for_copies(warp: Warp, op: Instruction, group: int | None = None) -> None:
     queue = warp.queue("cp.async")
     queue.committed += group is None
     done = queue.committed - (group or 0)
     warp.clock[queue.actor] = max(warp.clock.get(queue.actor, 0), done)
-    warp.record(op, "cp.async.wait", pending=group or 0)
+    usage.with_setting(warp, op, pending=group or 0)
 
 
 def _matrix_rows(warp: Warp, op: Instruction, addresses: Any, matrices: int) -> Access:
     """Each 8x8 matrix of 16-bit elements has its row addresses in eight lanes."""
-    warp.require(op, op.name)
+    warp.require(op, op.record.family)
     warp.tick()
     (access,) = accesses(warp, op, addresses, 16, lanes=LANES[: 8 * matrices])
-    count(warp, op, op.name, access, 16).detail["transposed"] = bool(op.modifiers["trans"])
+    count(warp, op, access, 16).detail["transposed"] = bool(op.modifiers["trans"])
     return access
 
 
-@instruction("ldmatrix")
+@instruction(LOAD_MATRIX)
 def load_matrices(warp: Warp, op: Instruction, p: Any) -> Any:
     access = _matrix_rows(warp, op, p, len(op.outs))
     access.memory.note_read(warp.event(op), access.rows, 16)
@@ -156,7 +162,7 @@ def load_matrices(warp: Warp, op: Instruction, p: Any) -> Any:
     return as_registers(np.ascontiguousarray(matrices).reshape(-1, 64), op.types["r"])
 
 
-@instruction("stmatrix")
+@instruction(STORE_MATRIX)
 def store_matrices(warp: Warp, op: Instruction, p: Any, r: Any) -> None:
     matrices = stacked(r if isinstance(r, list) else [r], op.types["r"]).view(np.uint16)
     matrices = matrices.reshape(-1, 8, 8)
@@ -168,8 +174,8 @@ def store_matrices(warp: Warp, op: Instruction, p: Any, r: Any) -> None:
     warp.tick()
 
 
-@instruction("movmatrix")
+@instruction(matrix.MOVE_MATRIX)
 def transpose_matrix(warp: Warp, op: Instruction, a: Any) -> Any:
     warp.require(op, "movmatrix")
-    matrix = stacked([a], op.types["a"]).view(np.uint16).reshape(8, 8)
-    return as_registers(np.ascontiguousarray(matrix.T).reshape(1, 64), op.types["d"])
+    tile = stacked([a], op.types["a"]).view(np.uint16).reshape(8, 8)
+    return as_registers(np.ascontiguousarray(tile.T).reshape(1, 64), op.types["d"])

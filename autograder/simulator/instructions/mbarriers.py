@@ -8,6 +8,7 @@ import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
 from autograder.core.findings import KernelError
+from autograder.isa import synchronisation
 from autograder.simulator import wording
 from autograder.simulator.instructions.addressing import shared_span
 from autograder.simulator.instructions.atomics import poll
@@ -206,7 +207,7 @@ def _per_barrier(warp: Warp, op: Instruction, addr: Any, amount: Any) -> list[tu
     return [(find(warp, op, address, op.target), total) for address, total in sums.items()]
 
 
-@instruction("mbarrier_init")
+@instruction(synchronisation.MBARRIER_INIT)
 def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
     for _, address, arrivals in warp.each(addr, count):
         if not 1 <= arrivals <= MAX_COUNT:
@@ -217,24 +218,21 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
         barrier.record(warp, op, "mbarrier.init")
 
 
-@instruction("mbarrier_inval")
+@instruction(synchronisation.MBARRIER_INVALIDATE)
 def invalidate(warp: Warp, op: Instruction, addr: Any) -> None:
     for _, address in warp.each(addr):
         cta, offset = shared_span(warp, op, address, 8, 8)
         cta.mbarriers.pop(offset, None)
 
 
-@instruction("mbarrier_expect_tx")
+@instruction(synchronisation.MBARRIER_EXPECT)
 def expect_bytes(warp: Warp, op: Instruction, addr: Any, tx_count: Any) -> None:
     for barrier, size in _per_barrier(warp, op, addr, tx_count):
         barrier.expect(warp, op, size)
 
 
-@instruction("mbarrier_arrive", "mbarrier_arrive_nocount", "mbarrier_arrive_expect_tx")
-@instruction(*(f"mbarrier_arrive{form}_state" for form in ("", "_count", "_expect_tx")))
+@instruction(synchronisation.MBARRIER_ARRIVE)
 def arrive(warp: Warp, op: Instruction, addr: Any, count: Any = 1, tx_count: Any = None) -> Any:
-    if op.name == "mbarrier_arrive_expect_tx_state":
-        count, tx_count = 1, count
     if tx_count is not None:
         expect_bytes(warp, op, addr, tx_count)
     for barrier, arrivals in _per_barrier(warp, op, addr, count):
@@ -244,7 +242,7 @@ def arrive(warp: Warp, op: Instruction, addr: Any, count: Any = 1, tx_count: Any
     return [phase]
 
 
-@instruction("cp_async_mbarrier_arrive")
+@instruction(synchronisation.MBARRIER_AFTER_COPIES)
 def arrive_after_copies(warp: Warp, op: Instruction, addr: Any) -> None:
     queue = warp.queue("cp.async")
     queue.committed += 1
@@ -274,7 +272,7 @@ def _advice(barrier: MBarrier, warp: Warp) -> str:
     )
 
 
-@instruction("mbarrier_wait")
+@instruction(synchronisation.MBARRIER_WAIT)
 def wait(warp: Warp, op: Instruction, addr: Any, phase: Any) -> Generator[Wait, None, None]:
     if np.ndarray in (type(addr), type(phase)):
         wanted = list(dict.fromkeys((a, p & 1) for _, a, p in warp.each(addr, phase)))
@@ -303,8 +301,7 @@ def _wait_for(
     barrier.observe(warp, op, parity)
 
 
-@instruction("mbarrier_try_wait_parity", "mbarrier_try_wait_parity_no_hint", "mbarrier_try_wait")
-@instruction("mbarrier_test_wait_parity", "mbarrier_test_wait", "mbarrier_try_wait_hint")
+@instruction(synchronisation.MBARRIER_TEST)
 def test(
     warp: Warp, op: Instruction, addr: Any, phase: Any = None, state: Any = None
 ) -> Generator[Wait, None, Any]:

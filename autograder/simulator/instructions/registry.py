@@ -5,35 +5,47 @@ from typing import Any, NoReturn
 
 from autograder.compiler.program import Instruction
 from autograder.core.findings import KernelError
+from autograder.isa.forms import IllegalForm, UnmodelledForm
+from autograder.isa.record import Group, Record
 from autograder.simulator import wording
 from autograder.simulator.translate import Handler
 
-HANDLERS: dict[str, Handler] = {}
+HANDLERS: dict[Record, Handler] = {}
 
 
-def instruction(*names: str) -> Callable[[Handler], Handler]:
-    """Register `handler(warp, instruction, **operands)` under names of TVM's PTX table.
+def instruction(*groups: Group) -> Callable[[Handler], Handler]:
+    """Register `handler(warp, instruction, **operands)` for groups of records from `isa`.
 
     It names the operands it wants and returns the results. One that can block is a generator.
     """
 
     def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(names, handler))
+        HANDLERS.update({record: handler for group in groups for record in group})
         return handler
 
     return register
 
 
 def unsupported(warp: Any, op: Instruction, form: str = "") -> KernelError:
-    modifiers = [m for m in op.modifiers.values() if m and isinstance(m, str)]
-    name = ".".join([op.name.partition("_")[0], *modifiers])
+    name = op.record.spelt(op.modifiers)
     headline = f"The simulator does not model `{name}`{' ' * bool(form)}{form}."
     return wording.at("unsupported", warp, op, headline)
 
 
-def _refuse(warp: Any, op: Instruction) -> NoReturn:
+def decoded(warp: Any, op: Instruction, *descriptor: int) -> Any:
+    """An instruction's form, from its record's decoder."""
+    assert op.record.decoder
+    try:
+        return op.record.decoder(op.modifiers, *descriptor)
+    except UnmodelledForm as error:
+        raise unsupported(warp, op, str(error)) from None
+    except IllegalForm as error:
+        raise wording.at("invalid-instruction", warp, op, str(error)) from None
+
+
+def refuse(warp: Any, op: Instruction) -> NoReturn:
     raise unsupported(warp, op)
 
 
 def handler_for(op: Instruction) -> Handler:
-    return HANDLERS.get(op.name, _refuse)
+    return HANDLERS.get(op.record, refuse)

@@ -1,64 +1,21 @@
 """Blackwell's tensor core: tcgen05.mma, cp and commit, which one thread's queue runs in order."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
-from autograder.simulator import wording
+from autograder.isa import matrix
+from autograder.simulator import usage, wording
 from autograder.simulator.instructions import descriptors, mbarriers
 from autograder.simulator.instructions.addressing import note_remote
 from autograder.simulator.instructions.bulk_copies import listed
-from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.instructions.registry import decoded, instruction, unsupported
 from autograder.simulator.instructions.tensor_memory import cells, require_blackwell
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.memories import TMEM_GROUP
 from autograder.simulator.order import Event
-
-_FORMATS = {"kind::f16": ("float16", "bfloat16"), "kind::tf32": (None, None, "tf32")}
-
-
-@dataclass(frozen=True)
-class Shape:
-    """An instruction descriptor's fields (PTX ISA, "Instruction Descriptor")."""
-
-    m: int
-    n: int
-    k: int
-    ctas: int
-    a_type: str
-    b_type: str
-    a_mn_major: bool
-    b_mn_major: bool
-    negated: bool
-
-    def detail(self, op: Instruction) -> dict[str, Any]:
-        sizes = {"m": self.m, "n": self.n, "k": self.k, "cta_group": self.ctas}
-        return sizes | {"a_in_tmem": op.name.endswith("_ts"), "dtype": self.b_type}
-
-
-@cache
-def _decode(bits: int, kind: str, ctas: int) -> Shape | None:
-    formats = dict(enumerate(_FORMATS.get(kind, ())))
-    a_type, b_type = formats.get(bits >> 7 & 7), formats.get(bits >> 10 & 7)
-    if not a_type or not b_type or bits >> 4 & 3 != 1 or bits & 4:
-        return None
-    m, n, k = (bits >> 24 & 31) << 4, (bits >> 17 & 63) << 3, 8 if a_type == "tf32" else 16
-    majors = bool(bits >> 15 & 1), bool(bits >> 16 & 1)
-    return Shape(m, n, k, ctas, a_type, b_type, *majors, bool((bits >> 13 ^ bits >> 14) & 1))
-
-
-def decode(warp: Any, op: Instruction, bits: int) -> Shape:
-    shape = _decode(bits, op.modifiers["kind"], int(op.modifiers["cta_group"][-1]))
-    if not shape:
-        raise unsupported(warp, op, "unless it is dense, in fp16, bf16 or tf32, and sums in fp32")
-    step = 16 if shape.ctas == 2 or shape.m == 128 else 8
-    if shape.m // shape.ctas not in (64, 128) or shape.n % step or not 0 < shape.n <= 256:
-        headline = f"There is no {shape.m}x{shape.n} MMA for cta_group::{shape.ctas}."
-        raise wording.at("invalid-instruction", warp, op, headline)
-    return shape
 
 
 def _pair(warp: Warp, op: Instruction, ctas: int) -> list[Cta]:
@@ -89,7 +46,7 @@ def _lanes(rows: int, ctas: int, lane: int) -> tuple[Any, tuple[int, ...]]:
     return lanes, tuple((lanes[::TMEM_GROUP] // TMEM_GROUP).tolist())
 
 
-@instruction("tcgen05_mma_ss", "tcgen05_mma_ts")
+@instruction(matrix.TENSOR_MMA)
 def multiply(
     warp: Warp,
     op: Instruction,
@@ -101,7 +58,7 @@ def multiply(
     a_desc: Any = None,
     a_tmem: Any = None,
 ) -> None:
-    shape, event = decode(warp, op, warp.first(idesc)), _issue(warp, op)
+    shape, event = decoded(warp, op, warp.first(idesc)), _issue(warp, op)
     ctas, rows = _pair(warp, op, shape.ctas), shape.m // shape.ctas
     lane, column = divmod(warp.first(d_tmem), 1 << 16)
     folded = rows == 64 and shape.ctas == 2  # the halves of N lie in lanes 0-63 and 64-127
@@ -122,7 +79,7 @@ def multiply(
 
     share = shape.n // shape.ctas
     b = np.concatenate(
-        [from_shared(c, b_bits, share, shape.b_type, shape.b_mn_major) for c in ctas]
+        [from_shared(c, b_bits, share, shape.b.name, shape.b_mn_major) for c in ctas]
     )
     for cta in ctas:
         tensor = cta.tensor
@@ -130,9 +87,9 @@ def multiply(
             first = a_bits & 0xFFFF
             tensor.note_read(event, cells(event, cta, groups, first, 8), 1)
             words = np.ascontiguousarray(tensor.words[first : first + 8, lanes].T)
-            a = descriptors.widened(words, shape.a_type)
+            a = descriptors.widened(words, shape.a.name)
         else:
-            a = from_shared(cta, a_bits, rows, shape.a_type, shape.a_mn_major)
+            a = from_shared(cta, a_bits, rows, shape.a.name, shape.a_mn_major)
         product = b @ (-a if shape.negated else a).T
         product = np.hstack(np.split(product, 2)) if folded else product
         touched, sums = cells(event, cta, groups, column, width), tensor.words.view(np.float32)
@@ -144,35 +101,30 @@ def multiply(
     warp.steps += shape.n * shape.ctas
     a_place = a_bits & 0xFFFF if a_desc is None else descriptors.start_of(a_bits)
     detail = {"column": column, "a": a_place, "b": descriptors.start_of(b_bits)}
-    usage = warp.record(op, "tcgen05.mma", accumulates=bool(warp.first(enable_input_d)), **detail)
-    usage.flops += 2 * shape.m * shape.n * shape.k
-    usage.detail |= shape.detail(op) | {"swizzle": descriptors.swizzle_of(b_bits)}
+    detail["accumulates"] = bool(warp.first(enable_input_d))
+    usage.tensor_mma(warp, op, shape, descriptors.swizzle_of(b_bits), **detail)
 
 
-# shape and multicast -> the source row of each of the 128 lanes
+# For each multicast, the source row of each of the 128 lanes
 _COPY_ROWS = {
-    ("128x256b", ""): np.arange(128),
-    ("128x128b", ""): np.arange(128),
-    ("64x128b", "warpx2::02_13"): np.arange(128) % 64,
-    ("64x128b", "warpx2::01_23"): np.arange(128) // 64 * 32 + np.arange(128) % 32,
-    ("32x128b", "warpx4"): np.arange(128) % 32,
+    "": np.arange(128),
+    "warpx2::02_13": np.arange(128) % 64,
+    "warpx2::01_23": np.arange(128) // 64 * 32 + np.arange(128) % 32,
+    "warpx4": np.arange(128) % 32,
 }
 
 
-@instruction("tcgen05_cp")
+@instruction(matrix.TMEM_COPY)
 def copy(warp: Warp, op: Instruction, taddr: Any, s_desc: Any) -> None:
-    rows = _COPY_ROWS.get((op.modifiers["shape"], op.modifiers["multicast"]))
-    if rows is None or op.modifiers["dst_fmt"]:
-        raise unsupported(warp, op)
-    event, column = _issue(warp, op), warp.first(taddr) & 0xFFFF
-    width, source = 8 if "256b" in op.modifiers["shape"] else 4, range(int(rows.max()) + 1)
-    for cta in _pair(warp, op, int(op.modifiers["cta_group"][-1])):
+    form, event, column = decoded(warp, op), _issue(warp, op), warp.first(taddr) & 0xFFFF
+    rows, width, source = _COPY_ROWS[form.multicast], form.bits // 32, range(form.rows)
+    for cta in _pair(warp, op, form.ctas):
         raw = descriptors.read(
             warp, op, event, cta, warp.first(s_desc), source, row_bytes=4 * width
         )
         cta.tensor.note_write(event, cells(event, cta, tuple(range(8)), column, width), 1)
         cta.tensor.words[column : column + width] = raw.view(np.uint32)[rows].T
-    warp.record(op, "tcgen05.cp", column=column, columns=width).bytes += len(source) * 4 * width
+    usage.tmem_copy(warp, op, form, column)
 
 
 def signalled(address: int, mask: int | None) -> list[int]:
@@ -181,7 +133,7 @@ def signalled(address: int, mask: int | None) -> list[int]:
     return [r << RANK_SHIFT | address % (1 << RANK_SHIFT) for r in range(16) if mask >> r & 1]
 
 
-@instruction("tcgen05_commit", "tcgen05_commit_multicast")
+@instruction(matrix.TENSOR_COMMIT)
 def commit(warp: Warp, op: Instruction, mbar: Any, mask: Any = None) -> None:
     require_blackwell(warp, op)
     queue = warp.queue("tensor core")

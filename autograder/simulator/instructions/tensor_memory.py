@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction
-from autograder.simulator import wording
+from autograder.isa import control, matrix
+from autograder.simulator import usage, wording
 from autograder.simulator.instructions.addressing import as_registers, shared_span, stacked
 from autograder.simulator.instructions.bulk_copies import listed
 from autograder.simulator.instructions.registry import instruction
@@ -26,7 +27,7 @@ def require_blackwell(warp: Warp, op: Instruction) -> None:
 
 def _column_count(warp: Warp, op: Instruction, ncols: Any) -> int:
     require_blackwell(warp, op)
-    warp.require(op, f"tcgen05.{op.modifiers['action']}")
+    warp.require(op, op.record.family)
     count = warp.first(ncols)
     if count not in (32, 64, 128, 256, 512):
         kind = "resources" if count > TMEM_COLUMNS else "invalid-instruction"
@@ -35,7 +36,7 @@ def _column_count(warp: Warp, op: Instruction, ncols: Any) -> int:
     return count
 
 
-@instruction("tcgen05_alloc")
+@instruction(matrix.TMEM_ALLOCATE)
 def allocate(warp: Warp, op: Instruction, dst: Any, ncols: Any) -> None:
     count, cta = _column_count(warp, op, ncols), warp.cta
     if not cta.may_allocate:
@@ -56,13 +57,13 @@ def allocate(warp: Warp, op: Instruction, dst: Any, ncols: Any) -> None:
     warp.record(op, "tcgen05.alloc", column=free[0], columns=count).detail["columns"] = count
 
 
-@instruction("tcgen05_relinquish_alloc_permit")
+@instruction(matrix.TMEM_RELINQUISH)
 def relinquish(warp: Warp, op: Instruction) -> None:
     warp.require(op, "tcgen05.relinquish_alloc_permit")
     warp.cta.may_allocate = False
 
 
-@instruction("tcgen05_dealloc")
+@instruction(matrix.TMEM_FREE)
 def free(warp: Warp, op: Instruction, taddr: Any, ncols: Any) -> None:
     count, first, cta = _column_count(warp, op, ncols), warp.first(taddr), warp.cta
     if cta.allocations.get(first, (0,))[0] != count:
@@ -137,7 +138,7 @@ def _locate(
     warp: Warp, op: Instruction, taddr: Any, registers: int, split: int
 ) -> tuple[Event, np.ndarray, Any]:
     """The access's event, its shadow cells, and an index into `words` giving [register, thread]."""
-    family, shape = f"tcgen05.{op.modifiers['action']}", op.modifiers["shape"]
+    family, shape = op.record.family, op.modifiers["shape"]
     require_blackwell(warp, op)
     warp.require(op, family)
     if type(taddr) is np.ndarray and (taddr != taddr[0]).any():
@@ -158,7 +159,7 @@ def _locate(
     event = warp.event(op, family, queue.actor, queue.committed)
     groups = tuple(range(lane // TMEM_GROUP, (lane + height) // TMEM_GROUP))
     touched = cells(event, warp.cta, groups, column, width)
-    warp.record(op, family, column=column, columns=width).bytes += registers * 128
+    usage.moved(warp, op, registers * 128, column=column, columns=width)
     if packed:
         return event, touched, (column + 2 * columns[..., None] + (0, 1), lane + lanes[..., None])
     if shape == "32x32b":
@@ -166,7 +167,7 @@ def _locate(
     return event, touched, (column + columns, lane + lanes)
 
 
-@instruction("tcgen05_ld", "tcgen05_ld_split")
+@instruction(matrix.TMEM_LOAD)
 def load(warp: Warp, op: Instruction, taddr: Any, imm_half_splitoff: int = 0) -> Any:
     event, touched, index = _locate(warp, op, taddr, len(op.outs), imm_half_splitoff)
     warp.cta.tensor.note_read(event, touched, 1)
@@ -176,7 +177,7 @@ def load(warp: Warp, op: Instruction, taddr: Any, imm_half_splitoff: int = 0) ->
     return as_registers(words, op.types["r"])
 
 
-@instruction("tcgen05_st", "tcgen05_st_split")
+@instruction(matrix.TMEM_STORE)
 def store(warp: Warp, op: Instruction, taddr: Any, r: Any, imm_half_splitoff: int = 0) -> None:
     words = stacked(listed(r), op.types["r"]).view(np.uint32)
     event, touched, index = _locate(warp, op, taddr, len(words), imm_half_splitoff)
@@ -186,14 +187,14 @@ def store(warp: Warp, op: Instruction, taddr: Any, r: Any, imm_half_splitoff: in
     warp.cta.tensor.words[index] = words
 
 
-@instruction("tcgen05_wait")
+@instruction(matrix.TMEM_WAIT)
 def wait(warp: Warp, op: Instruction) -> None:
     warp.require(op, "tcgen05.wait")
     queue = warp.queue(f"tcgen05.{op.modifiers['action'][-2:]}")
     warp.clock[queue.actor] = queue.committed
 
 
-@instruction("loads_consumed")
+@instruction(control.LOADS_CONSUMED)
 def note_consumed(warp: Warp, op: Instruction) -> None:
     actor = warp.queue("tcgen05.ld").actor
     issued = (warp.events.get((load, actor)) for load in op.modifiers["loads"])

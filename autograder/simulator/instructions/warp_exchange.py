@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction
+from autograder.isa import synchronisation
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import LANES
 
@@ -24,7 +25,7 @@ def _running(warp: Any) -> np.ndarray:
     return LANES >= 0 if warp.mask is None else warp.mask & (LANES >= 0)
 
 
-@instruction("shfl_sync", "shfl_sync_p")
+@instruction(synchronisation.SHUFFLE)
 def shuffle(warp: Any, op: Instruction, a: Any, b: Any, c: Any, membermask: Any) -> Any:
     warp.require(op, "a shuffle", membermask)
     warp.record(op, "shfl")
@@ -45,7 +46,7 @@ def shuffle(warp: Any, op: Instruction, a: Any, b: Any, c: Any, membermask: Any)
     return (result, valid)[: len(op.outs)]
 
 
-@instruction("vote_sync", "vote_sync_ballot")
+@instruction(synchronisation.VOTE)
 def vote(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "a vote", membermask)
     warp.record(op, "vote")
@@ -61,7 +62,7 @@ _REDUCTIONS: dict[str, Any] = {"add": np.add, "min": np.fmin, "max": np.fmax}
 _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
-@instruction("redux_sync", "redux_sync_bitwise", "redux_sync_f32")
+@instruction(synchronisation.WARP_REDUCE)
 def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "a warp reduction", membermask)
     if op.modifiers.get("abs") or op.modifiers.get("nan") or _is_varying(membermask):
@@ -77,7 +78,7 @@ def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     return [_collapsed(total.astype(dtype).astype(np.int64))]
 
 
-@instruction("match_any_sync")
+@instruction(synchronisation.MATCH_ANY)
 def match_any(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "match.any", membermask)
     values, members = np.broadcast_arrays(a, _running(warp))
@@ -85,7 +86,7 @@ def match_any(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     return [(alike << LANES).sum(axis=-1)]
 
 
-@instruction("elect_sync")
+@instruction(synchronisation.ELECT)
 def elect(warp: Any, op: Instruction, membermask: Any) -> Any:
     warp.require(op, "elect.sync", membermask)
     if warp.mask is None or not _is_varying(warp.mask):
@@ -94,6 +95,6 @@ def elect(warp: Any, op: Instruction, membermask: Any) -> Any:
     return leader, leader == LANES
 
 
-@instruction("activemask")
+@instruction(synchronisation.ACTIVE_MASK)
 def active_mask(warp: Any, op: Instruction) -> Any:
     return [_collapsed((_running(warp) << LANES).sum(axis=-1, keepdims=True))]

@@ -1,30 +1,19 @@
 """MMAs with accumulators in registers: mma.sync and Hopper's wgmma."""
 
-import re
 from typing import Any
 
 import numpy as np
 
 from autograder.compiler.program import Instruction
-from autograder.simulator import wording
+from autograder.isa.control import CHECK_REGISTERS
+from autograder.isa.matrix import MMA, WGMMA, WGMMA_COMMIT, WGMMA_FENCE, WGMMA_WAIT
+from autograder.simulator import usage, wording
 from autograder.simulator.instructions import descriptors
 from autograder.simulator.instructions.addressing import as_registers, stacked
 from autograder.simulator.instructions.bulk_copies import listed
-from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.instructions.registry import decoded, instruction
 from autograder.simulator.machine import Wait, Warp
 from autograder.simulator.order import join
-
-_OPERAND_TYPES = {"f16": "float16", "bf16": "bfloat16", "tf32": "tf32"}
-WGMMAS = tuple(
-    f"wgmma_{kind}_{source}"
-    for kind in ("f16", "bf16", "f16_f16acc", "tf32")
-    for source in ("ss", "rs")
-)
-MMAS = ("mma", "mma_f16acc", "mma_f16c_f32d")
-
-
-def shape_of(op: Instruction) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", op.modifiers["shape"])))
 
 
 def _fragment(registers: Any, carrier: str, dtype: str, halves: int) -> np.ndarray:
@@ -53,21 +42,13 @@ def _result(matrix: np.ndarray, carrier: str, token: str) -> Any:
     return as_registers(np.ascontiguousarray(values).reshape(-1, 32), carrier)
 
 
-def _count(warp: Warp, op: Instruction, family: str, **detail: Any) -> None:
-    m, n, k = shape_of(op)
-    usage = warp.record(op, family, **detail)
-    usage.flops += 2 * 16 * n * k
-    usage.detail |= {"m": m, "n": n, "k": k}
-
-
-@instruction(*MMAS)
+@instruction(MMA)
 def multiply(warp: Warp, op: Instruction, a: Any, b: Any, c: Any) -> Any:
     warp.require(op, "mma.sync")
-    dtype, modifiers = _OPERAND_TYPES.get(op.modifiers["atype"]), op.modifiers
-    if not dtype or shape_of(op)[0] != 16:
-        raise unsupported(warp, op)
+    form, modifiers = decoded(warp, op), op.modifiers
+    dtype = form.a.name
     product = _fragment(a, op.types["a"], dtype, 2) @ _fragment(b, op.types["b"], dtype, 1).T
-    _count(warp, op, "mma.sync")
+    usage.warp_mma(warp, op, form)
     total = product + _accumulator(c, op.types["c"], modifiers["ctype"])
     return _result(total, op.types["d"], modifiers["dtype"])
 
@@ -79,7 +60,7 @@ def _require_hopper(warp: Warp, op: Instruction) -> None:
         raise wording.at("invalid-instruction", warp, op, headline)
 
 
-@instruction(*WGMMAS)
+@instruction(WGMMA)
 def multiply_async(
     warp: Warp,
     op: Instruction,
@@ -99,8 +80,9 @@ def multiply_async(
     if unfenced is None or any(not unfenced.isdisjoint(registers) for registers in mine):
         headline = "A wgmma needs a wgmma.fence first, and another after its registers are written."
         raise wording.at("missing-fence", warp, op, headline)
-    queue, dtype = warp.queue("wgmma"), _OPERAND_TYPES[op.modifiers["atype"]]
-    event, n = warp.event(op, "MMA", queue.actor, queue.committed + 1), shape_of(op)[1]
+    queue, form = warp.queue("wgmma"), decoded(warp, op)
+    dtype = form.a.name
+    event, n = warp.event(op, "MMA", queue.actor, queue.committed + 1), form.n
     held = queue.registers.setdefault(queue.committed + 1, {"d": set(), "a": set()})
     held["event"] = event
     for name in ("d", "a"):
@@ -119,24 +101,25 @@ def multiply_async(
         total += _accumulator(d, op.types["d"], op.modifiers["dtype"])
     warp.steps += n
     where = {"b": descriptors.start_of(warp.first(b_desc))}
-    _count(warp, op, "wgmma", a=None if a else descriptors.start_of(warp.first(a_desc)), **where)
+    where["a"] = None if a else descriptors.start_of(warp.first(a_desc))
+    usage.warp_mma(warp, op, form, **where)
     return _result(total, op.types["d"], op.modifiers["dtype"])
 
 
-@instruction("wgmma_fence")
+@instruction(WGMMA_FENCE)
 def fence(warp: Warp, op: Instruction) -> None:
     _require_hopper(warp, op)
     warp.unfenced_registers = set()
 
 
-@instruction("wgmma_commit_group")
+@instruction(WGMMA_COMMIT)
 def commit(warp: Warp, op: Instruction) -> None:
     _require_hopper(warp, op)
     warp.queue("wgmma").committed += 1
-    warp.record(op, "wgmma.commit")
+    usage.executed(warp, op)
 
 
-@instruction("wgmma_wait_group")
+@instruction(WGMMA_WAIT)
 def wait(warp: Warp, op: Instruction, group: int) -> Any:
     """A wgmma is the whole warpgroup's, so one warp's wait covers the operands of all four."""
     _require_hopper(warp, op)
@@ -154,10 +137,10 @@ def wait(warp: Warp, op: Instruction, group: int) -> Any:
         )
     join(warp.clock, dict.fromkeys((other.actor for other in queues), done))
     queue.registers = {number: held for number, held in queue.registers.items() if number > done}
-    warp.record(op, "wgmma.wait", pending=group).detail["pending"] = group
+    usage.with_setting(warp, op, pending=group)
 
 
-@instruction("check_registers")
+@instruction(CHECK_REGISTERS)
 def check_registers(warp: Warp, op: Instruction) -> None:
     read, written = op.modifiers["read"], op.modifiers["written"]
     for held in warp.queue("wgmma").registers.values():

@@ -1,0 +1,110 @@
+"""Loads, stores and atomics by threads."""
+
+from autograder.isa.record import NO_MEMORY, Completion, Proxy, Space, define
+
+LOAD = define(
+    "ld",
+    family="ld",
+    section="9.7.9.8",
+    reads=Space.EITHER,
+    writes=Space.NONE,
+    proxy=Proxy.GENERIC,
+    completion=Completion.SCOREBOARD,
+    lanes="addr",
+    control="cache_policy",
+    movable=True,
+)
+ORDERED_LOAD = define(
+    "ld_ordered",
+    family="ld",
+    section="9.7.9.8",
+    reads=Space.EITHER,
+    writes=Space.NONE,
+    proxy=Proxy.GENERIC,
+    completion=Completion.SCOREBOARD,
+    lanes="addr",
+    control="cache_policy",
+)
+STORE = define(
+    "st",
+    family="st",
+    section="9.7.9.11",
+    reads=Space.NONE,
+    writes=Space.EITHER,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    lanes="addr",
+    control="cache_policy",
+    data="value",
+    movable=True,
+)
+ORDERED_STORE = define(
+    "st_ordered",
+    family="st",
+    section="9.7.9.11",
+    reads=Space.NONE,
+    writes=Space.EITHER,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    lanes="addr",
+    control="cache_policy",
+    data="value",
+)
+LOAD_MATRIX = define(
+    "ldmatrix",
+    family="ldmatrix",
+    section="9.7.14.5.15",
+    reads=Space.SHARED,
+    writes=Space.NONE,
+    proxy=Proxy.GENERIC,
+    completion=Completion.SCOREBOARD,
+    lanes="p",
+    movable=True,
+)
+STORE_MATRIX = define(
+    "stmatrix",
+    family="stmatrix",
+    section="9.7.14.5.16",
+    reads=Space.NONE,
+    writes=Space.SHARED,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    lanes="p",
+    data="r",
+    movable=True,
+)
+
+_FORMS = ("", "_half", "_vec_half", "_vec_f32")
+ATOMIC = define(
+    *(f"atom{form}{sink}" for form in (*_FORMS, "_cas", "_exch") for sink in ("", "_bitbucket")),
+    family="atom",
+    section="9.7.13.5",
+    reads=Space.EITHER,
+    writes=Space.EITHER,
+    proxy=Proxy.GENERIC,
+    completion=Completion.SCOREBOARD,
+    lanes="addr",
+    control="cache_policy",
+    data="d compare value",
+)
+REDUCTION = define(
+    *(f"red{form}" for form in _FORMS),
+    family="atom",
+    section="9.7.13.6",
+    reads=Space.EITHER,
+    writes=Space.EITHER,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    lanes="addr",
+    control="cache_policy",
+    data="value",
+)
+PREFETCH = define(
+    "prefetch",
+    "prefetchu",
+    family="prefetch",
+    section="9.7.9.15",
+    completion=Completion.AT_ISSUE,
+    control="addr",
+    **NO_MEMORY,
+)
