@@ -24,6 +24,7 @@ MOVED = {
     "launch_plan": "core.launch_plan",
     "measuring": "grading.measuring",
     "study.commands": "commands.study",
+    "study.merging": "lessons.merging",
     "study.personal": "lessons.personal",
     "study.standing": "grading.standing",
     "tensor_map": "core.tensor_map",

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 
+from autograder.exercises import private
 from autograder.exercises.spec import Exercise
 
 TOPICS = ("memory", "layout", "engines", "gemm", "clinic", "attention", "hopper")
@@ -15,8 +16,10 @@ class UnknownExercise(LookupError):
 
 
 def in_topic(topic: str) -> list[Exercise]:
+    if topic not in TOPICS:
+        return private.in_topic(topic)
     module = f"{__name__}.{topic}"
-    return list(import_module(module).EXERCISES) if topic in TOPICS and find_spec(module) else []
+    return list(import_module(module).EXERCISES) if find_spec(module) else []
 
 
 def all_exercises() -> list[Exercise]:

@@ -18,7 +18,7 @@ from autograder.compiler.assembly import can_assemble
 from autograder.core.files import write_atomically
 from autograder.core.findings import KernelError
 from autograder.core.staleness import DECIDES_NO_TIME, digest_of, package_digest
-from autograder.exercises import TOPICS, all_exercises
+from autograder.exercises import TOPICS, all_exercises, private
 from autograder.exercises.spec import KernelExercise
 from autograder.gpu import Bundle
 from autograder.grading import children, timelines
@@ -54,7 +54,7 @@ def reference_for(
     """
     lesson = master_of(exercise, master)
     digest = lesson and _digest(exercise, lesson)
-    stored = _read(DATA / f"{exercise.id}.json")
+    stored = _read(_stored_path(exercise))
     if stored and digest in (None, stored["digest"]):
         reference = Reference.from_json(stored["reference"])
         return reference if assembled else replace(reference, seconds=stored["without_assembly"])
@@ -105,20 +105,26 @@ def write_references() -> list[Path]:
     for path in changed:
         path.unlink()
     for exercise in _stale():
+        changed.append(write_reference(exercise, lesson_of(exercise.id)))
+    return changed
+
+
+def write_reference(exercise: KernelExercise, lesson: Lesson) -> Path:
+    """Store one reference, unless it is current."""
+    path, digest = _stored_path(exercise), _digest(exercise, lesson)
+    if _stored_digest(exercise) != digest:
         if not can_assemble():
             raise NoReference("Reference times need NVRTC, which this machine lacks.")
-        lesson = lesson_of(exercise.id)
         with Progress() as progress:
             progress.show(f"Modelling the reference for {exercise.id}")
             assembled, without = _model(exercise, reference_kernel(exercise, lesson), True, False)
         stored = {
-            "digest": _digest(exercise, lesson),
+            "digest": digest,
             "without_assembly": _public(without).seconds,
             "reference": _public(assembled).to_json(),
         }
-        changed.append(DATA / f"{exercise.id}.json")
-        _write(changed[-1], stored)
-    return changed
+        _write(path, stored)
+    return path
 
 
 def write_bundles(arch: str) -> list[Path]:
@@ -151,8 +157,14 @@ def _bundle_path(exercise: KernelExercise, arch: str) -> Path | None:
     return DATA / "bundles" / f"{exercise.id}.{digest}.{arch}.bundle" if digest else None
 
 
+def _stored_path(exercise: KernelExercise) -> Path:
+    topic = exercise.id.partition(".")[0]
+    folder = None if topic in TOPICS else private.folder_of(topic)
+    return (folder or DATA) / f"{exercise.id}.json"
+
+
 def _stored_digest(exercise: KernelExercise) -> str | None:
-    stored = _read(DATA / f"{exercise.id}.json")
+    stored = _read(_stored_path(exercise))
     return stored["digest"] if stored else None
 
 

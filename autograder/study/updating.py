@@ -5,6 +5,7 @@ from pathlib import Path
 from autograder.core.errors import CommandError
 from autograder.core.files import write_atomically
 from autograder.lessons import Cell, LessonError, course_folder, masters_folder
+from autograder.lessons.merging import answers_in, carry, slot
 from autograder.lessons.notebooks import read_notebook
 from autograder.lessons.personal import (
     STATE,
@@ -13,7 +14,6 @@ from autograder.lessons.personal import (
     read_document,
     write_document,
 )
-from autograder.study.merging import answers_in, carry, slot
 from autograder.study.overview import START_PAGE, refresh_start_page
 
 

@@ -1,8 +1,11 @@
 """Teach IPython to draw reports, runs and estimates, whose own modules know nothing of HTML."""
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from textwrap import fill
+from typing import Any
 
 _VIEWS = {
     ("autograder.grading.report", "Report"): ("report", "render"),
@@ -18,6 +21,15 @@ def register() -> None:
         for (module, name), view in _VIEWS.items():
             html = shell.display_formatter.formatters["text/html"]
             html.for_type_by_name(module, name, _drawing(*view))
+        if os.environ.get("NBGRADER_VALIDATING"):
+            shown = shell.display_formatter.ipython_display_formatter
+            shown.for_type_by_name("autograder.grading.report", "Report", _validated)
+
+
+def _validated(report: Any) -> None:
+    """Validate fails a cell that writes to stderr, and quotes it. It would misread a number."""
+    if not report.passed:
+        print("\n".join(fill(line, 82) for line in str(report).splitlines()), file=sys.stderr)
 
 
 def _drawing(module: str, function: str) -> Callable[[object], str]:

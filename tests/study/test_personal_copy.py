@@ -8,8 +8,8 @@ import pytest
 
 from autograder.commands.cli import main
 from autograder.core.errors import CommandError
+from autograder.lessons.merging import merge_text
 from autograder.study import updating
-from autograder.study.merging import merge_text
 from autograder.study.updating import make_or_update
 from tests.study.small_course import (
     ADD,

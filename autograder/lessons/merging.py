@@ -9,7 +9,7 @@ from typing import Any
 
 from merge3 import Merge3
 
-from autograder.lessons import Cell
+from autograder.lessons.cells import Cell
 
 Slot = tuple[str, str]  # a role that students fill in, and its exercise or question
 Answers = Mapping[Slot, tuple[str, str]]  # the starter that was handed out, and the answer to it
