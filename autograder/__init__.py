@@ -13,6 +13,8 @@ _HOMES = {
     "check": "autograder.study",
     "last_report": "autograder.grading",
     "simulate": "autograder.simulator",
+    "unsupported": "autograder.simulator",
+    "chain": "autograder.compiler.chaining",
     "estimate": "autograder.timing",
     "measure": "autograder.grading.measuring",
     "TensorMap": "autograder.core.tensor_map",

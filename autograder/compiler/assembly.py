@@ -11,6 +11,8 @@ from autograder.compiler import nvrtc
 from autograder.core.findings import KernelError, Location, fault
 from autograder.core.launch_plan import LaunchPlan
 
+_DEFAULT_GROUP = re.compile(r"(cp\.async\.bulk\.tensor\S*)\.cta_group::1")
+
 
 @dataclass(frozen=True)
 class LaunchResources:
@@ -142,7 +144,11 @@ def _generate(
     device = finalise()(tvm.IRModule({plan.symbol: devices[plan.symbol] for plan in plans}))
     with _text_only():
         built = tvm.get_global_func("target.build.cuda")(device, target)
-    return str(built.inspect_source("cuda")), plans
+    cuda = str(built.inspect_source("cuda"))
+    if arch.startswith("sm_12"):
+        # From sm_100 on, TVM spells out a TMA load's default group. These cards have no groups.
+        cuda = _DEFAULT_GROUP.sub(r"\1", cuda)
+    return cuda, plans
 
 
 @contextmanager

@@ -61,6 +61,16 @@ def _add_bytes(ev: Evaluator, node: Node, base: Node, offset: Node) -> Result:
     return ev.access.offset(ev.pointer(base), ev.scalar(offset), 1)
 
 
+@builtin("ptr_byte_offset")
+def _add_bytes_and_retype(ev: Evaluator, node: Node, base: Node, offset: Node, _: Node) -> Result:
+    return replace(ev.access.offset(ev.pointer(base), ev.scalar(offset), 1), dtype=node[1][1:])
+
+
+@builtin("isnullptr")
+def _is_null(ev: Evaluator, node: Node, pointer: Node) -> Result:
+    return [ev.emit.op("eq", "bool", ev.scalar(pointer), 0, source="int64")]
+
+
 @builtin("tvm_access_ptr")
 def _access_pointer(
     ev: Evaluator, node: Node, like: Node, data: Node, at: Node, *_: Node

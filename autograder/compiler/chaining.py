@@ -17,7 +17,7 @@ def functions_of(kernel: Any) -> list[Any]:
     if isinstance(kernel, tvm.tirx.PrimFunc):
         return [kernel]
     if isinstance(kernel, tvm.IRModule):  # whose functions have no order
-        return functions_of(kernel.functions.values()[0]) if len(kernel.functions) == 1 else []
+        return functions_of([*kernel.functions.values()]) if len(kernel.functions) == 1 else []
     if not isinstance(kernel, Sequence) or isinstance(kernel, str | bytes):
         return []
     parts = [functions_of(part) for part in kernel]

@@ -140,6 +140,14 @@ def _warpgroup_sync(ev: Evaluator, node: Node, barrier: Node) -> None:
     ev.emit.instruction("bar_sync_count", {}, {"a": ev.scalar(barrier), "b": ev.emit.const(128)})
 
 
+@builtin("cuda.grid_sync")
+def _grid_sync(ev: Evaluator, node: Node) -> None:
+    first = ev.emit.op("eq", "bool", ev.emit.special("thread_rank"), 0, source="int32")
+    _cta_sync(ev, node)
+    ev.emit.branch(first, lambda: ev.emit.instruction("grid_sync"))
+    _cta_sync(ev, node)
+
+
 @builtin("cuda.cluster_sync")
 def _cluster_sync(ev: Evaluator, node: Node) -> None:
     ev.emit.instruction("barrier_cluster_arrive", {"aligned": "aligned"})

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -29,7 +30,7 @@ from autograder.compiler.quick_parser import speed_up_parser
 from autograder.compiler.reader import LINE_MARKER, Node, Reader, Variable, dtype_of
 from autograder.compiler.serialise import Kernel
 from autograder.compiler.statements import Flattener
-from autograder.core.findings import KernelError, Location, fault
+from autograder.core.findings import Finding, KernelError, Location, fault
 from autograder.core.formulas import names_in
 from autograder.core.launch_plan import LaunchPlan
 from autograder.isa import synchronisation
@@ -55,7 +56,10 @@ def lower(kernel: Any, arch: str) -> Program:
     return first
 
 
-def read(kernel: Any, arch: str) -> list[DeviceCode]:
+def read(
+    kernel: Any, arch: str, refused: Callable[[Finding], None] | None = None
+) -> list[DeviceCode]:
+    """With `refused`, host statements that cannot be read are given to it and left out."""
     kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
     functions = distinctly_named(functions_of(kernel))
     if not functions:
@@ -78,7 +82,7 @@ def read(kernel: Any, arch: str) -> list[DeviceCode]:
             entries = [function.body] * len(symbols)
         devices |= {s: (module[s], entry) for s, entry in zip(symbols, entries, strict=True)}
     launches = []
-    for plan in read_launches(hosts, kernel.locate):
+    for plan in read_launches(hosts, kernel.locate, refused):
         (device, entry), reader = devices[plan.symbol], Reader(kernel, markers)
         parameters = [reader.variable(parameter) for parameter in device.params]
         body = reader.block(device.body)
@@ -163,6 +167,8 @@ def _operand(evaluator: Evaluator, position: int, variable: Variable) -> Result:
         slot = len(plan.parameters) + len(plan.workspace) + plan.maps.index(operand)
         return Pointer(emit.const(argument_address(slot)), "tensor_map", "global", slot)
     address = emit.op("add", "int64", number("int64"), argument_address(operand.parameter))
+    if [*plan.parameters, *plan.workspace][operand.parameter].kind == "pointer":
+        address = emit.special(f"argument:{position}")  # it may be given None
     return Pointer(address, variable.dtype, "global", operand.parameter)
 
 

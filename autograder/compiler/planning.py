@@ -11,9 +11,10 @@ import tvm
 
 from autograder.compiler.reader import dtype_of
 from autograder.compiler.signature import Signature
-from autograder.core.findings import KernelError, Location, fault
+from autograder.core.findings import Finding, KernelError, Location, fault
 from autograder.core.formulas import OPERATIONS, Formula, evaluate, names_in
 from autograder.core.launch_plan import Encoding, LaunchPlan, Operand
+from autograder.core.tensor_map import map_dtype
 
 MAX_LAUNCHES = 64
 MAX_HOST_TRIPS = 1024
@@ -23,16 +24,16 @@ _FLAGS = {
     "use_programtic_dependent_launch": "dependent",
     "use_required_block_dimension": "required_block",
 }
-# The driver's types that no buffer has, by the number or the dtype with which TVM asks for them
-_MAP_DTYPES = {11: "tfloat32", 13: "16u4_align8b", "float4_e2m1fn": "16u4_align16b"}
 _ENCODERS = ("runtime.cuTensorMapEncodeTiled", "runtime.cuTensorMapInit")
 
 
 def read_launches(
-    hosts: Sequence[Any], locate: Callable[[Any], Location | None]
+    hosts: Sequence[Any],
+    locate: Callable[[Any], Location | None],
+    refused: Callable[[Finding], None] | None = None,
 ) -> list[LaunchPlan]:
     """`hosts` are host functions as `SplitHostDevice` leaves them, in the order that they run."""
-    reader = _Reader(locate)
+    reader = _Reader(locate, refused)
     signature = Signature(hosts, reader.values, reader.formula)
     for host in hosts:
         reader.statement(host.body, signature)
@@ -54,13 +55,15 @@ def _operation(node: Any) -> str:
 
 
 class _Reader:
-    def __init__(self, locate: Callable[[Any], Location | None]) -> None:
+    def __init__(
+        self, locate: Callable[[Any], Location | None], refused: Callable[[Finding], None] | None
+    ) -> None:
         self.plans: list[LaunchPlan] = []
         self.assertions: list[list[Any]] = []
         self.values: dict[Any, Operand] = {}
         self._cells: dict[Any, dict[int, Formula]] = {}  # the host's own small arrays
         self._condition: Formula = 1
-        self._locate = locate
+        self._locate, self._refused = locate, refused
         self._location: Location | None = None
 
     def _refusal(self, what: str, advice: str = "") -> KernelError:
@@ -73,6 +76,16 @@ class _Reader:
         )
 
     def statement(self, node: Any, signature: Signature) -> None:
+        try:
+            self._statement(node, signature)
+        except KernelError as error:
+            if not self._refused or _operation(getattr(node, "value", None)) == "call_ffi_kernel":
+                raise
+            self._refused(error.finding)
+            if type(node).__name__ == "Bind":
+                self.values[node.var] = Operand(0, str(getattr(node.var.ty, "dtype", "")))
+
+    def _statement(self, node: Any, signature: Signature) -> None:
         kind = type(node).__name__
         value: Any = getattr(node, "value", None)
         if kind not in ("SeqStmt", "AttrStmt", "NoneType"):
@@ -228,7 +241,7 @@ class _Reader:
 
     def _encode_from_attributes(self, call: Any) -> None:
         (target, pointer, *sizes), attrs = call.args, call.attrs
-        dtype = _MAP_DTYPES.get(attrs.force_cu_dtype, str(attrs.descriptor_dtype))
+        dtype = map_dtype(str(attrs.descriptor_dtype), attrs.force_cu_dtype)
         options = attrs.interleave, attrs.swizzle, attrs.l2_promotion, attrs.oob_fill
         self._encode(target, pointer, dtype, attrs.rank, sizes, options)
 
@@ -241,8 +254,8 @@ class _Reader:
         if len(options) not in (4, 5):
             what = f"a tensor map of rank {rank} with {len(rest)} numbers"
             raise self._refusal(what, f"It takes {4 * rank + 3}.")
-        forced = _MAP_DTYPES.get(options[4]) if len(options) == 5 else None
-        self._encode(target, pointer, forced or str(dtype.value), rank, sizes, options[:4])
+        kind = map_dtype(str(dtype.value), *options[4:])
+        self._encode(target, pointer, kind, rank, sizes, options[:4])
 
     def _encode(
         self, target: Any, pointer: Any, dtype: str, rank: int, sizes: Any, options: Any
@@ -256,7 +269,7 @@ class _Reader:
             raise self._refusal("a tensor map that one of several branches encodes")
         dims, strides = numbers[:rank], numbers[rank : 2 * rank - 1]
         box, steps = numbers[2 * rank - 1 : 3 * rank - 1], numbers[3 * rank - 1 :]
-        encoding = Encoding(_MAP_DTYPES.get(dtype, dtype), dims, strides, box, steps, *options)
+        encoding = Encoding(dtype, dims, strides, box, steps, *options)
         self.values[target] = replace(base, encoding=encoding)
 
     def _launch(self, call: Any) -> None:

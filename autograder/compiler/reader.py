@@ -144,6 +144,8 @@ class Reader:
                     return ("leave", value[2].removesuffix("_loop"))
                 if value[0] == "call" and value[2] in ("ret", "thread_return"):
                     return ("leave", "return")
+                if value[0] == "call" and value[2] == "cuda.wait_until":
+                    return ("wait_until", *value[3][:4])
                 return ("evaluate", value)
             case "BufferStore":
                 self._assigned.add(self.variable(node.buffer))

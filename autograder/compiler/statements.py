@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from autograder.compiler.expressions import Evaluator
 from autograder.compiler.pointers import Cells, NeedsUnrolling, Pointer
@@ -68,11 +69,14 @@ class Flattener:
     def _sequence(self, block: list[Node]) -> None:
         for position, node in enumerate(block):
             self.emit.location = node[1] or self.emit.location
-            getattr(self, f"_{node[0]}")(*node[2:])
+            self.run(node)
             if node[0] in ("if", "for", "while", "leave") and _leaves([node]):
                 rest = block[position + 1 :]
                 self._unless(self._exits[-1].skipped, lambda: self._sequence(rest))  # noqa: B023
                 return
+
+    def run(self, node: Node) -> None:
+        getattr(self, f"_{node[0]}")(*node[2:])
 
     def _unless(self, flag: Register, action: Callable[[], None]) -> None:
         self.emit.branch(self.emit.op("not", "bool", self.emit.read(flag)), action)
@@ -202,6 +206,24 @@ class Flattener:
             )
         )
         self._exits.pop()
+
+    def _wait_until(self, place: Node, address: Node, condition: Node, scope: Node) -> None:
+        """TVM polls with relaxed loads, and ends with one that acquires."""
+        evaluator, pointer = self.evaluator, self.evaluator.pointer(address)
+
+        def load(ordering: str) -> list[Value]:
+            modifiers = {"sem": ordering, "scope": scope[2], "space": "global"}
+            operands: dict[str, Any] = {"addr": pointer.address}
+            return self.emit.instruction(
+                "ld_ordered", modifiers, operands, 1, {"d": place[1]}, pointer.target
+            )
+
+        def unmet() -> Value:
+            evaluator.assign(place, load("relaxed"), place[1])
+            return self.emit.op("not", "bool", evaluator.scalar(condition, "bool"))
+
+        self._add(self._loop([], {place[2]}, unmet, lambda: None))
+        load("acquire")
 
     def _for(
         self,

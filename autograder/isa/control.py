@@ -42,6 +42,14 @@ GRID_DEPENDENCY = define(
     completion=Completion.BLOCKS,
     **NO_MEMORY,
 )
+# What a cooperative grid's barrier has one thread of each CTA do: an atomic, and a spin
+GRID_SYNC = define(
+    "grid_sync",
+    family="grid.sync",
+    section="9.7.13.5",
+    completion=Completion.BLOCKS,
+    **NO_MEMORY,
+)
 
 TRY_CANCEL = define(
     "clusterlaunchcontrol_try_cancel",

@@ -163,6 +163,34 @@ INIT_FENCE = define(
     completion=Completion.AT_ISSUE,
     **NO_MEMORY,
 )
+_MAP_FIELDS = "address rank stride dim elemtype interleave_layout swizzle_mode fill_mode"
+MAP_REPLACE = define(
+    *(f"tensormap_replace_{field}" for field in _MAP_FIELDS.split()),
+    family="tensormap.replace",
+    section="9.7.9.28",
+    reads=Space.EITHER,
+    writes=Space.EITHER,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    data="addr ord new_val",
+)
+MAP_PUBLISH = define(
+    "tensormap_cp_fenceproxy",
+    family="fence.tensormap",
+    section="9.7.13.16",
+    reads=Space.SHARED,
+    writes=Space.GLOBAL,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    data="dst_mem src_mem size",
+)
+MAP_RELEASE = define(
+    "fence_proxy_tensormap_release",
+    family="fence.tensormap",
+    section="9.7.13.4",
+    completion=Completion.AT_ISSUE,
+    **NO_MEMORY,
+)
 MAP_ACQUIRE = define(
     "fence_proxy_tensormap_acquire",
     family="fence.tensormap",

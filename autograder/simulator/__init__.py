@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autograder.core.findings import KernelError, fault
+from autograder.core.findings import Finding, KernelError
 from autograder.simulator.results import Run
 
 LOWERING_SECONDS = 120
@@ -16,21 +16,35 @@ def simulate(
     sms: int | None = None,
     clusters: Sequence[int] | None = None,
 ) -> Run:
-    """Run a PrimFunc on arrays or CPU tensors (written in place), scalars and `TensorMap`s.
+    """Run a kernel on arrays or CPU tensors (written in place), scalars and `TensorMap`s.
 
-    `sms` shrinks the machine, for cluster launch control. `clusters` runs only those of the grid.
-    A faulty kernel gives findings, not an exception.
+    `sms` shrinks the machine. `clusters` runs only those of the last launch's grid, and any that
+    they wait for. A faulty kernel gives findings, not an exception.
     """
     from autograder.simulator.arguments import launches_of
-    from autograder.simulator.scheduler import execute
+    from autograder.simulator.scheduler import Execution
 
     try:
-        (launch, *later) = launches_of(program_of(kernel, arch), args)
-        if later:
-            raise fault("unsupported", "The simulator does not model several launches.")
-        return execute(*launch, sms, clusters)
+        launches = launches_of(program_of(kernel, arch), args)
+        if not launches:
+            return Run()
+        return Execution(*launches[0], sms, clusters, later=launches[1:]).finish()
     except KernelError as error:
         return Run(findings=[error.finding])
+
+
+def unsupported(kernel: Any, arch: str = "sm_100a") -> list[Finding]:
+    """All that is not modelled in a kernel, with its lines. Nothing is run.
+
+    A kernel that does not compile gives that finding instead.
+    """
+    from autograder.core.isolation import isolated
+    from autograder.simulator.coverage import unmodelled
+
+    try:
+        return isolated(lambda: unmodelled(kernel, arch), "Lowering the kernel", LOWERING_SECONDS)
+    except KernelError as error:
+        return [error.finding]
 
 
 def program_of(kernel: Any, arch: str) -> Any:

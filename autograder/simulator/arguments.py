@@ -1,13 +1,13 @@
 """Matches a launch's arguments to a program's parameters, and checks what the driver would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from autograder.compiler.program import Program
+from autograder.compiler.program import Program, argument_address
 from autograder.core.arguments import as_numpy, bytes_of, workspace_of
 from autograder.core.arguments import bind as match
 from autograder.core.cards import shared_limit
@@ -19,7 +19,7 @@ from autograder.isa.types import BITS, FLOATS
 from autograder.simulator.results import Launch
 
 MAX_THREADS = 1024
-MAX_CLUSTER = 8
+MAX_CLUSTER = 16  # over 8 is not portable, and TVM asks for it
 MAX_CTAS = 1 << 22
 
 
@@ -45,6 +45,7 @@ class BoundMap:
     box: tuple[int, ...]
     swizzle: int
     nan_fill: bool
+    encoding: Encoding  # as it was asked for, with its numbers worked out
 
     @property
     def box_bytes(self) -> int:
@@ -121,20 +122,23 @@ def _slot(parameter: Parameter, argument: Any, seen: dict[tuple[int, int], Buffe
     buffer = Buffer(parameter.name, data, array.itemsize, array.dtype.name)
     buffer = seen.setdefault((data.ctypes.data, data.size), buffer)
     if isinstance(argument, TensorMap):
-        return _checked_map(buffer, 0, encoding_of(argument), {})
+        return checked_map(buffer, 0, encoding_of(argument), {})
     return buffer
 
 
 def _with_operands(plan: LaunchPlan, slots: list[Slot], names: dict[str, Any]) -> Arguments:
-    bound = Arguments(list(slots))
+    bound, pointers = Arguments(list(slots)), [p.kind == "pointer" for p in plan.parameters]
     for position, operand in enumerate(plan.operands):
         value = evaluate(operand.value, names)
         if operand.encoding:
-            tensor = slots[operand.parameter]
+            tensor = getattr(slots[operand.parameter], "buffer", slots[operand.parameter])
             if not isinstance(tensor, Buffer):
                 name = plan.parameters[operand.parameter].name
                 raise fault("bad-arguments", f"A tensor map is encoded over `{name}`: no tensor.")
-            bound.slots.append(_checked_map(tensor, value, operand.encoding, names))
+            bound.slots.append(checked_map(tensor, value, operand.encoding, names))
+        elif operand.parameter in range(len(plan.parameters)) and pointers[operand.parameter]:
+            start = argument_address(operand.parameter) if slots[operand.parameter] else 0
+            bound.scalars[str(position)] = start + value
         elif operand.dtype in FLOATS:
             bound.scalars[str(position)] = FLOATS[operand.dtype](value)
         else:
@@ -142,18 +146,31 @@ def _with_operands(plan: LaunchPlan, slots: list[Slot], names: dict[str, Any]) -
     return bound
 
 
-def _checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, Any]) -> BoundMap:
+def unmodelled_part(given: Encoding) -> str:
+    """What the simulator lacks to copy through such a map. The copy reports it, with its line."""
+    if _element(given) not in BITS:
+        return f"with a tensor map of {given.dtype}"
+    steps = (step for step in given.element_strides if isinstance(step, int))
+    if given.interleave or given.swizzle >= len(SWIZZLES) or set(steps) - {1}:
+        return "with an interleaved, strided or split-atom tensor map"
+    return ""
+
+
+def _element(given: Encoding) -> str:
+    bytes_ = given.dtype.startswith("float8")
+    return "uint8" if bytes_ else {"tfloat32": "float32"}.get(given.dtype, given.dtype)
+
+
+def checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, Any]) -> BoundMap:
     """The rules are those of cuTensorMapEncodeTiled in the CUDA driver API."""
     dims, pitches, box, steps = (
         tuple(evaluate(number, names) for number in numbers)
         for numbers in (given.dims, given.strides, given.box, given.element_strides)
     )
-    dtype = "float32" if given.dtype == "tfloat32" else given.dtype
-    if dtype not in BITS:
-        raise fault("unsupported", f"The simulator does not model tensor maps of {dtype}.")
-    if given.interleave or given.swizzle >= len(SWIZZLES) or set(steps) - {1}:
-        what = "an interleaved, strided or split-atom tensor map"
-        raise fault("unsupported", f"The simulator does not model {what}.")
+    given = replace(given, dims=[*dims], strides=[*pitches], box=[*box], element_strides=[*steps])
+    dtype = _element(given)
+    if unmodelled_part(given):
+        return BoundMap(buffer, offset, dtype, 1, dims, (1, *pitches), box, 0, False, given)
     size, swizzle = BITS[dtype] // 8, SWIZZLES[given.swizzle]
     strides, row = (size, *pitches), box[0] * size if box else 0
     for broken, rule in (
@@ -166,4 +183,5 @@ def _checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, 
         if broken:
             message = f"The tensor map of `{buffer.name}` {rule}: dims {dims}, box {box}."
             raise fault("bad-arguments", message)
-    return BoundMap(buffer, offset, dtype, size, dims, strides, box, swizzle, bool(given.oob_fill))
+    nan_fill = bool(given.oob_fill)
+    return BoundMap(buffer, offset, dtype, size, dims, strides, box, swizzle, nan_fill, given)

@@ -24,6 +24,7 @@ from autograder.simulator.lanes import Lanes
 from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
 from autograder.simulator.order import Clock, Event, History, join
 from autograder.simulator.results import Step, Usage
+from autograder.simulator.stream import Stream
 from autograder.simulator.usage import Ledger, tally
 from autograder.simulator.verdicts import Verdicts
 
@@ -73,6 +74,7 @@ class Machine:
         self.program, self.arguments, self.checks = program, arguments, checks
         self.resident_clusters = max(1, sms // program.cluster_size)
         self.history = History()
+        self.sms, self.stream = sms, Stream(self.history)
         self.usage: Ledger = {}
         self.trace: list[Step] = []
         self.tracing = True
@@ -93,10 +95,9 @@ class Machine:
             stores = Space.GLOBAL in op.record.writes and op.record.is_modelled
             if not stores or op.modifiers.get("space", "").startswith("shared"):
                 continue
-            if not isinstance(op.target, int):
+            slot = self.arguments.slots[op.target] if isinstance(op.target, int) else None
+            if not slot or "tmap" in op.operands and not isinstance(slot, BoundMap):
                 return set(self.arguments.buffers())
-            slot = self.arguments.slots[op.target]
-            assert slot
             written.add(slot.buffer if isinstance(slot, BoundMap) else slot)
         return written
 
@@ -220,7 +221,8 @@ class Warp(Lanes):
     @property
     def label(self) -> str:
         several = self.machine.program.grid != (1, 1, 1)
-        return f"CTA {self.cta.number} warp {self.index}" if several else f"warp {self.index}"
+        launch = self.machine.stream.name(self.machine)
+        return f"{launch}{f'CTA {self.cta.number} ' * several}warp {self.index}"
 
     def active(self) -> np.ndarray:
         return LANES if self.mask is None else self.mask.nonzero()[0]

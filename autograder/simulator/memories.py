@@ -84,8 +84,9 @@ class GlobalMemory(Memory):
         self.cell_bytes = min(buffer.itemsize, max(machine.narrowest["global"], 1))
         if written and not self.data.flags.writeable:
             raise fault("bad-arguments", f"The kernel writes `{buffer.name}`, which is read-only.")
-        if written and machine.checks:
-            self.shadow = Shadow(machine.history, self.data.size // self.cell_bytes, filled=True)
+        if (written or not buffer.filled) and machine.checks:
+            cells = self.data.size // self.cell_bytes
+            self.shadow = Shadow(machine.history, cells, filled=buffer.filled)
 
     def name_at(self, offset: int) -> str:
         return self.buffer.name

@@ -174,6 +174,10 @@ class Shadow:
         if lanes is not None:
             lane[rows] = lanes[:, None]
 
+    def writers(self, rows: Any, span: int) -> list[Event]:
+        numbers = _distinct(self._view(span)[0][rows])
+        return [self._history.events[number] for number in numbers if number]
+
     def unfinished(self, rows: Any, span: int, clock: Clock) -> Event | None:
         """An access that `clock` does not know to be over, if there is one. Forgets them all."""
         writer, readers, _ = self._view(span)

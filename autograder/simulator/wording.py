@@ -88,6 +88,9 @@ def conflict(memory: "Memory", found: Conflict, event: Event, writes: bool) -> K
         )
     if found.how == "lanes":
         advice = "Lanes of one warp need T.cuda.warp_sync() between them, or separate elements."
+    elif earlier.warp.machine is not event.warp.machine:
+        advice = "A dependent launch may start before the one ahead has finished. Each thread must "
+        advice += "run griddepcontrol.wait before it touches what an earlier launch uses."
     elif earlier.warp.cta.cluster is not event.warp.cta.cluster:
         advice = "CTAs run in any order, so each element needs one owner: check how the index uses "
         advice += "the CTA's id."
@@ -113,5 +116,7 @@ def unwritten(memory: "Memory", offset: int, event: Event) -> KernelError:
     )
     if memory.space == "tensor" and event.engine == "MMA":
         advice = "Tensor memory starts as garbage, so the first MMA of a sum must not accumulate."
+    if memory.space == "global":
+        advice = "A workspace starts as garbage. Write it first, or list it in `chain`'s `zeroed`."
     headline = f"Uninitialised read: nothing has written {memory.place(offset)}."
     return explained("uninitialised", headline, [_row(event, False)], advice)

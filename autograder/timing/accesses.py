@@ -113,6 +113,7 @@ def thread_access(
 def _buffer(warp: Surveyor, op: Instruction, slot: int) -> Buffer:
     slots = warp.survey.arguments.slots
     buffer = slots[slot] if 0 <= slot < len(slots) else None
+    buffer = getattr(buffer, "buffer", buffer)  # reading a tensor map costs what any line does
     if not isinstance(buffer, Buffer):
         raise wording.at("out-of-bounds", warp, op, "This address is in no argument.")
     return buffer

@@ -14,6 +14,8 @@ class Figures(NamedTuple):
     sustained_loss: float  # the share of that clock which a long kernel loses as well
     sustained_seconds: float  # the length of kernel that loses half of it
     launch_cycles: float
+    next_launch_cycles: float  # for a launch that is queued behind another
+    grid_sync_cycles: float
     cta_start_cycles: float  # from one CTA's end to the first instruction of the next on that SM
     cta_dispatch_cycles: float  # between any two CTAs' starts
     hbm_rate: float

@@ -45,6 +45,7 @@ def handler_for(op: Instruction) -> Handler:
 @timed(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
 @timed(sync.WARP_SYNC, sync.MBARRIER_INVALIDATE, sync.FENCE, sync.INIT_FENCE, sync.MAP_ACQUIRE)
 @timed(matrix.MOVE_MATRIX, matrix.WGMMA_FENCE, matrix.TENSOR_FENCE)
+@timed(sync.MAP_REPLACE, sync.MAP_PUBLISH, sync.MAP_RELEASE)
 @timed(matrix.TMEM_FREE, matrix.TMEM_RELINQUISH)
 def free(warp: Surveyor, op: Instruction) -> Any:
     """These cost nothing beyond their issue slot, which `work.py` charges."""
@@ -80,6 +81,12 @@ def _exchange(warp: Surveyor, op: Instruction, **operands: Any) -> Any:
 @timed(control.SET_REGISTERS)
 def _register_budget(warp: Surveyor, op: Instruction, nreg: int) -> None:
     usage.with_setting(warp, op, registers=nreg)
+
+
+@timed(control.GRID_SYNC)
+def _grid_sync(warp: Surveyor, op: Instruction) -> None:
+    """Counted here, and charged for the launch as a whole in `sequence.py`."""
+    usage.executed(warp, op)
 
 
 @timed(sync.PROXY_FENCE)

@@ -10,6 +10,7 @@ NAMES = tuple(sorted(path.stem.upper() for path in FOLDER.glob("*.toml")))
 # KiB of shared memory that a CTA may have on the architectures with no file here, from the CUDA
 # programming guide's table of compute capabilities
 _OTHER_SHARED_LIMITS = {"sm_75": 64, "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}
+_OTHER_SHARED_LIMITS |= {"sm_121": 99}
 
 
 class Facts(NamedTuple):

@@ -14,9 +14,10 @@ from autograder.compiler.program import (
 )
 from autograder.isa.types import FLOATS, numpy_type
 from autograder.simulator import costs, wording
-from autograder.simulator.arguments import Buffer
+from autograder.simulator.arguments import BoundMap, Buffer
 from autograder.simulator.machine import Cta, Warp
-from autograder.simulator.memories import Memory, SharedMemory
+from autograder.simulator.map_images import image_of
+from autograder.simulator.memories import GlobalMemory, Memory, SharedMemory
 from autograder.simulator.order import Event
 from autograder.simulator.usage import access_family
 
@@ -47,6 +48,11 @@ def resolve(warp: Warp, op: Instruction, address: int) -> tuple[Memory, int]:
         headline = f"Address {address:#x} is in the shared memory of no CTA of this cluster."
         raise wording.at("out-of-bounds", warp, op, headline, f"The cluster has {len(ctas)} CTAs.")
     buffer = machine.arguments.slots[slot] if slot < len(machine.arguments.slots) else None
+    if isinstance(buffer, BoundMap):
+        if buffer not in machine.plans:
+            image = image_of(buffer, machine.arguments)
+            machine.plans[buffer] = GlobalMemory(machine, image, written=False)
+        return machine.plans[buffer], slot + 1 << ARGUMENT_SHIFT
     if not isinstance(buffer, Buffer):
         raise wording.at("out-of-bounds", warp, op, f"Address {address:#x} is in no argument.")
     return machine.memories[buffer], slot + 1 << ARGUMENT_SHIFT

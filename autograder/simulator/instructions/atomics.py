@@ -1,11 +1,12 @@
 """Atomics and fences, and the order that they carry between threads."""
 
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autograder.compiler.program import Instruction
+from autograder.compiler.program import Instruction, argument_address
 from autograder.isa import synchronisation
 from autograder.isa.memory import ATOMIC, REDUCTION
 from autograder.isa.types import BITS, numpy_type
@@ -14,6 +15,7 @@ from autograder.simulator.instructions.addressing import (
     as_registers,
     count,
     note_remote,
+    resolve,
     stacked,
 )
 from autograder.simulator.instructions.registry import instruction, unsupported
@@ -36,20 +38,33 @@ _HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "
 _SIGNEDNESS = {"s32": "int32", "u32": "uint32", "s64": "int64", "u64": "uint64"}
 
 
+@dataclass
+class OnOtherClusters(Wait):
+    """A wait that a cluster other than the warp's own may have to end."""
+
+    address: int = 0
+
+
 def poll(op: Instruction, state: Callable[[], str] = lambda: "polls memory") -> Wait:
-    advice = "Clusters are simulated one after another, so one cannot wait for a later one."
-    return Wait(
-        op,
-        lambda: True,
-        state,
-        lambda: advice * (op.record not in synchronisation.MBARRIERS),
-        polling=True,
-    )
+    return Wait(op, lambda: True, state, polling=True)
+
+
+def poll_memory(warp: Warp, op: Instruction, addresses: Any) -> Wait:
+    """Let the others run before a read that may be one turn of a spin."""
+    address = warp.first(addresses)
+    if address < argument_address(0):
+        return poll(op)
+
+    def state() -> str:
+        memory, base = resolve(warp, op, address)
+        return f"polls {memory.place(address - base)}"
+
+    advice = "Check that something writes the value that is awaited, to this very element."
+    return OnOtherClusters(op, lambda: True, state, lambda: advice, polling=True, address=address)
 
 
 def publish(warp: Warp, op: Instruction, addresses: Any) -> None:
     """A release, or a write after a fence, passes on what its thread had done."""
-    warp.cta.cluster.progress += 1
     if op.modifiers.get("sem") in ("release", "acq_rel"):
         warp.release(warp.machine.published.setdefault(warp.first(addresses), {}))
     elif warp.fenced:
@@ -80,8 +95,6 @@ def proxy_fence(warp: Warp, op: Instruction) -> None:
 def atomic(
     warp: Warp, op: Instruction, addr: Any, value: Any, compare: Any = 0
 ) -> Generator[Wait, None, Any]:
-    if op.modifiers["op"] in ("cas", "exch"):
-        yield poll(op)
     dtype, token = op.types["value"], op.modifiers.get("type", "")
     if token == "b128":
         raise unsupported(warp, op)
@@ -92,16 +105,22 @@ def atomic(
     expected = stacked([compare], dtype).T.copy().view(arithmetic)
     old, event, update = np.zeros_like(new), warp.event(op, "atomic"), _UPDATES[op.modifiers["op"]]
     observe(warp, op, addr)
+    changed = False
     for access in accesses(warp, op, addr, width):
         memory = access.memory
         memory.note_read(event, access.rows, width, remember=False)
         memory.note_write(event, access.rows, width)
         note_remote(memory, event)
         cells = memory.rows(width).view(arithmetic)
+        before = cells[access.rows].tobytes()
         turns = zip(access.lanes, access.rows, strict=True)
         for lane, row in turns if access.overlaps else [(access.lanes, access.rows)]:
             old[lane] = cells[row]
             cells[row] = update(old[lane], new[lane], expected[lane])
+        changed |= before != cells[access.rows].tobytes()
         count(warp, op, access, width)
     publish(warp, op, addr)
+    warp.cta.cluster.progress += changed
+    if op.outs and not changed:  # a lock that was taken, or a counter that was only read
+        yield poll_memory(warp, op, addr)
     return as_registers(old, dtype).T if op.outs else ()

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autograder.compiler.program import ARGUMENT_SHIFT, RANK_SHIFT, Instruction
+from autograder.compiler.program import RANK_SHIFT, Instruction
 from autograder.isa import copies
 from autograder.isa.types import numpy_type
 from autograder.simulator import usage, wording
-from autograder.simulator.arguments import BoundMap
-from autograder.simulator.instructions import mbarriers
+from autograder.simulator.arguments import BoundMap, unmodelled_part
+from autograder.simulator.instructions import mbarriers, tensor_maps
 from autograder.simulator.instructions.addressing import (
     check_range,
     note_remote,
@@ -27,10 +27,11 @@ CHUNK = 16
 
 
 def tensor_map(warp: Any, op: Instruction, address: int, rank: int) -> BoundMap:
-    slots, slot = warp.machine.arguments.slots, (address >> ARGUMENT_SHIFT) - 1
-    found = slots[slot] if 0 <= slot < len(slots) else None
-    if not isinstance(found, BoundMap) or op.modifiers["load_mode"] not in ("", "tile"):
-        raise unsupported(warp, op, "in this mode, or with a tensor map kept in memory")
+    found = tensor_maps.at(warp, op, address)
+    if part := unmodelled_part(found.encoding):
+        raise unsupported(warp, op, part)
+    if op.modifiers["load_mode"] not in ("", "tile"):
+        raise unsupported(warp, op, "in this mode")
     if rank != len(found.dims):
         headline = f"A {rank}-dimensional copy is given a tensor map of rank {len(found.dims)}."
         raise wording.at("invalid-instruction", warp, op, headline)

@@ -14,8 +14,8 @@ from autograder.simulator.machine import Cluster, Cta, Warp, special_register
 HALF_OF_SHARED = 114 * 1024
 
 
-@instruction(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH, control.GRID_DEPENDENCY)
-@instruction(synchronisation.INIT_FENCE, synchronisation.MAP_ACQUIRE, matrix.TENSOR_FENCE)
+@instruction(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
+@instruction(synchronisation.INIT_FENCE, matrix.TENSOR_FENCE)
 def hint(warp: Warp, op: Instruction) -> None:
     pass
 

@@ -56,7 +56,7 @@ def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
 
 @instruction(ORDERED_LOAD)
 def load_ordered(warp: Warp, op: Instruction, addr: Any) -> Generator[Wait, None, Any]:
-    yield atomics.poll(op)
+    yield atomics.poll_memory(warp, op, addr)
     atomics.observe(warp, op, addr)
     return load(warp, op, addr, "atomic")
 
@@ -97,6 +97,7 @@ def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
 def store_ordered(warp: Warp, op: Instruction, addr: Any, value: list[Any]) -> None:
     store(warp, op, addr, value, "atomic")
     atomics.publish(warp, op, addr)
+    warp.cta.cluster.progress += 1
 
 
 @instruction(copies.COPY_ASYNC)
