@@ -114,7 +114,8 @@ def _check_shape(parameter: Parameter, array: np.ndarray, names: dict[str, Any])
         got = f"{array.dtype.name} of shape {array.shape}"
         raise _misfit(parameter, f"{parameter.dtype} of shape {tuple(wanted)}{how}", got)
     steps = worked_out(parameter.strides)
-    if any(n > 1 and a != b for n, a, b in zip(shape, steps, strides, strict=False)):
+    differ = (n > 1 and a != b for n, a, b in zip(shape, steps, strides, strict=False))
+    if array.size and any(differ):
         raise _misfit(parameter, f"a view with strides {tuple(steps)}", f"{tuple(strides)}")
 
 

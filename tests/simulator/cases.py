@@ -291,10 +291,10 @@ FAULTS = [
             ("a huge local array", {"(4,)": "(1 << 28,)"}, "resources", "held ="),
             (
                 "an instruction that is not modelled",
-                {"total[0] = 0.0": "T.cuda.grid_sync()"},
+                {"total[0] = 0.0": "T.nvshmem.barrier_all()"},
                 "unsupported",
-                "grid_sync",
-                "grid_sync",
+                "barrier_all",
+                "barrier_all",
             ),
         ]
     ),
