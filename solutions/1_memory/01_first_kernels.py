@@ -271,5 +271,5 @@ estimate(direct_transpose(4096, 4096), gpu="B200")
 # its stores need. The square tile cures that, and pays 32 wavefronts for each read of a column.
 # The padded tile has neither cost, and what remains is the time to read `A` and write `B` once.
 #
-# The next lesson takes sectors and banks one at a time, until you can predict both from an index
-# expression.
+# The next lesson looks at the machine that ran them. The one after it takes sectors and banks one
+# at a time, until you can predict both from an index expression.

@@ -27,9 +27,8 @@ from autograder.views.probes import probe
 #
 # ![](figure:thread_hierarchy)
 #
-# A GPU is a set of **SMs** (streaming multiprocessors): 148 on a B200, 132 on an H100. Each CTA
-# is placed on one SM and stays there, usually beside several others. Inside a CTA, threads are
-# grouped twice:
+# Each CTA is placed on one SM and stays there, usually beside several others. Inside a CTA, threads
+# are grouped twice:
 #
 # | Group | Size | What its members do together | Index, in TIRx |
 # |---|---|---|---|

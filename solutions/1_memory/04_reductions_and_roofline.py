@@ -312,3 +312,4 @@ roofline("memory.rmsnorm", "memory.cta_sum")
 # A large matrix multiply sits at the other end of the roofline, but only if each byte that it
 # fetches is used hundreds of times. That means holding tiles in shared memory and registers, in
 # just the arrangement that the tensor cores expect. Module 2 is about those arrangements.
+# First, one lesson on checking a time against a real card.

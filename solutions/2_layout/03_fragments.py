@@ -259,7 +259,7 @@ access_map("layout.ldmatrix", instruction="ldmatrix")
 # alone. But every operand still passes through registers, and every warp loads the same `B` again.
 # Hopper's and Blackwell's tensor cores read swizzled shared memory themselves, while the threads do
 # something else. That needs a way to learn when they have finished, which is where the next module
-# begins.
+# begins. Before it, one lesson looks at what the compiler makes of a tile primitive.
 
 # %% [markdown] question="layout.fragments" points=2
 # **Question.** Attention uses the result of one product as the `A` operand of the next. Compare

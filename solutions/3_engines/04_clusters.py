@@ -242,7 +242,7 @@ barrier_stepper("engines.multicast")
 # all of it, and moves at the pace of its slowest CTA. Fast GEMMs usually settle for two.
 #
 # You now have every part of a modern kernel: layouts, barriers, the copy engine, the tensor core
-# and clusters. The next module puts them together.
+# and clusters. The next module puts them together, after a look inside the MMA instruction.
 
 # %% [markdown] question="engines.clusters" points=2
 # **Question.** You turn `weigh_tiles` into a loop that multicasts a new `W` into the same `Ws` on

@@ -24,6 +24,6 @@ class Variant:
 
 
 def variants(topic=None):
-    names = [module.name for module in iter_modules(__path__) if topic in (None, module.name)]
-    modules = [import_module(f"{__name__}.{name}") for name in names]
-    return [variant for module in modules for variant in getattr(module, "VARIANTS", [])]
+    modules = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
+    found = [variant for module in modules for variant in getattr(module, "VARIANTS", [])]
+    return [variant for variant in found if topic in (None, variant.exercise_id.partition(".")[0])]

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from tvm.backend.cuda.tile_primitive.tma_utils import SwizzleMode, mma_shared_layout
 from tvm.tirx.layout import S, TileLayout, laneid
 
+from autograder import simulate
 from autograder.exercises.layout.placement import Placement
 from tools.figures.canvas import Canvas, Marked, Point
 from tools.figures.sources import names_beside, places
@@ -211,9 +213,13 @@ def copy_shares() -> Canvas:
     each. Consecutive threads take consecutive pieces, and after the last thread a second round
     begins."""
     f = Canvas(160, "`Tx.cta.copy` of 8 × 64 halves by 32 threads: 16 bytes each, in two rounds.")
+    x = np.zeros((8, 64), "float16")
+    trace = simulate(names_beside("layout.copy_width")["round_trip"], x, x.copy()).trace
+    loads = [s.offsets for s in trace if s.instruction == "ld.global" and s.offsets is not None]
+    owners = {int(at): (r, t) for r, offsets in enumerate(loads) for t, at in enumerate(offsets)}
 
     def piece(row: int, column: int) -> Marked:
-        round_, thread = divmod(8 * row + column, 32)
+        round_, thread = owners[128 * row + 16 * column]
         return f"thread {thread}", ("threads", "access")[round_] + " heavy" * (thread == 9)
 
     f.grid((76, 10), (8, 8), (70, 18), piece, rows=[f"row {row}" for row in range(8)])

@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from autograder.gpu.jobs import Job
@@ -30,18 +31,28 @@ def launch_once(folder: Path) -> None:
             space.download()
 
 
-def count(folder: Path, result: Path) -> None:
-    command = ["ncu", "--clock-control", "none", "--csv", "--metrics", ",".join(METRICS)]
+def metrics_of(folder: Path, metrics: Iterable[str]) -> dict[str, dict[str, float]]:
+    """Nsight Compute's readings for one launch of each job, in bytes and nanoseconds."""
+    metrics = list(metrics)
+    command = ["ncu", "--clock-control", "none", "--csv", "--metrics", ",".join(metrics)]
     command += [sys.executable, "-m", "tools.record.on_card", str(folder)]
     output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     rows = list(csv.DictReader(line for line in output.splitlines() if line.startswith('"')))
     names = [path.stem for path in sorted(folder.glob("*.job"))]
-    if len(rows) != len(names) * len(METRICS):
+    if len(rows) != len(names) * len(metrics):
         sys.exit(f"Nsight Compute did not count every kernel:\n{output[-2000:]}")
-    counters: dict[str, dict[str, int]] = {name: {} for name in names}
+    readings: dict[str, dict[str, float]] = {name: {} for name in names}
     for row in rows:
-        value = int(float(row["Metric Value"].replace(",", "")))
-        counters[names[int(row["ID"])]][METRICS[row["Metric Name"]]] = value
+        value = float(row["Metric Value"].replace(",", ""))
+        readings[names[int(row["ID"])]][row["Metric Name"]] = value
+    return readings
+
+
+def count(folder: Path, result: Path) -> None:
+    counters = {
+        name: {METRICS[metric]: int(value) for metric, value in readings.items()}
+        for name, readings in metrics_of(folder, METRICS).items()
+    }
     result.write_text(json.dumps(counters, indent=1) + "\n")
 
 
