@@ -3,19 +3,12 @@
 const COLUMNS = [...Array(32).keys()];
 const WORDS_PER_SECTOR = 8;
 
-function make(name, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children);
-  return element;
-}
-
 function options(select, texts) {
   select.replaceChildren(...texts.map((text, value) => make("option", { value }, text)));
 }
 
 function labelled(text, control) {
   control.setAttribute("aria-label", text);
-  control.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   return make("label", {}, `${text} `, control);
 }
 
@@ -120,10 +113,8 @@ function render({ model, el }) {
   warp.onchange = turn.oninput = draw;
   const controls = [labelled("Access", line), labelled("Warp", warp), labelled("Execution", turn)];
   const lanes = make("div", { className: "grid" }, ...row("choose a lane", buttons));
-  el.classList.add("tirx", "access-map", "mathjax_ignore");
+  el.classList.add("access-map");
   el.append(make("div", { className: "controls" }, ...controls, count), source, summary);
   el.append(make("div", { className: "scroll" }, lanes, grid), detail, key);
   open();
 }
-
-export default { render };

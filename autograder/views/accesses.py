@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import anywidget
 import numpy as np
 import traitlets
 
@@ -13,9 +11,9 @@ from autograder.grading import Report, last_report
 from autograder.simulator.costs import wavefronts
 from autograder.simulator.results import Run, Step
 from autograder.timing.results import Estimate
-from autograder.views.theme import STYLE, Picture, notice
+from autograder.views.theme import Picture, notice
+from autograder.views.widget import Widget
 
-_HERE = Path(__file__)
 WORD, SECTOR, ROW = 4, 32, 128
 BANKS = ROW // WORD
 GLOBAL = ("ld.global", "st.global")
@@ -27,9 +25,7 @@ _MOST_LINES = 24
 Cells = dict[tuple[int, int], list[int]]
 
 
-class AccessMap(anywidget.AnyWidget):
-    _esm = _HERE.with_suffix(".js").read_text(encoding="utf-8")
-    _css = STYLE + _HERE.with_suffix(".css").read_text(encoding="utf-8")
+class AccessMap(Widget, beside=__file__):
     accesses: traitlets.List[dict] = traitlets.List().tag(sync=True)
 
     def __repr__(self) -> str:

@@ -1,11 +1,5 @@
 const LOG_LINES = 8;
 
-function make(name, properties, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children);
-  return element;
-}
-
 function row(cell, texts, className = "") {
   return make("tr", { className }, ...texts.map((text) => make(cell, {}, text)));
 }
@@ -51,7 +45,6 @@ function render({ model, el }) {
   const tables = make("div", { className: "tables" });
   const ending = make("pre", { className: "ending" }, model.get("ending"));
   slider.oninput = () => show(slider.valueAsNumber);
-  slider.dataset.lmSuppressShortcuts = "true"; // keeps the arrow keys from JupyterLab
 
   function show(position) {
     const event = events[position];
@@ -65,9 +58,7 @@ function render({ model, el }) {
   }
 
   const controls = make("div", { className: "controls" }, back, step, end, slider);
-  const className = "tirx barrier-stepper";
+  const className = "barrier-stepper";
   el.append(make("div", { className }, controls, status, line, tables, ending));
   show(0);
 }
-
-export default { render };

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby, islice
-from pathlib import Path
 
-import anywidget
 import traitlets
 
 from autograder import exercises
 from autograder.grading import last_report
 from autograder.simulator.results import Run, Step
-from autograder.views.theme import STYLE, Picture, notice
+from autograder.views.theme import Picture, notice
+from autograder.views.widget import Widget
 
 MOST_EVENTS = 600
-_HERE = Path(__file__)
 _STATE = ("phase", "pending", "count", "bytes_pending")
 _ACTIONS = {
     "mbarrier.init": "sets up",
@@ -40,9 +38,7 @@ class Event:
     state: dict[str, int]  # of `barrier` afterwards; empty where the step does not change it
 
 
-class BarrierStepper(anywidget.AnyWidget):
-    _esm = _HERE.with_suffix(".js").read_text(encoding="utf-8")
-    _css = STYLE + _HERE.with_suffix(".css").read_text(encoding="utf-8")
+class BarrierStepper(Widget, beside=__file__):
     events: traitlets.List[dict] = traitlets.List().tag(sync=True)
     ending = traitlets.Unicode().tag(sync=True)
 

@@ -2,10 +2,7 @@ const HUES = ["sky", "orange", "green", "purple", "yellow", "blue", "vermilion",
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 function add(parent, name, className = "", text = "") {
-  const element = parent.appendChild(document.createElement(name));
-  element.className = className;
-  element.textContent = text;
-  return element;
+  return parent.appendChild(make(name, { className }, text));
 }
 
 // The next filled cell in a direction, or `from` at the edge.
@@ -51,9 +48,9 @@ function drawGrid(parent, grid, choose) {
     element.onclick = () => pick(index);
     return element;
   });
-  frame.dataset.lmSuppressShortcuts = "true"; // keeps the arrow keys from JupyterLab
+  frame.dataset.keys = Object.keys(ARROWS).join(" ");
   frame.onkeydown = (event) => {
-    if (!(event.key in ARROWS)) return;
+    if (!(event.key in ARROWS) || !ownsKey(event)) return;
     event.preventDefault();
     event.stopPropagation();
     pick(neighbour(grid, view.cursor, ARROWS[event.key]));
@@ -63,7 +60,7 @@ function drawGrid(parent, grid, choose) {
 
 function render({ model, el }) {
   const scenes = model.get("scenes");
-  const root = add(el, "div", "tirx linked-grids");
+  const root = add(el, "div", "linked-grids");
   const heading = add(root, "p", "", `${model.get("caption")} `);
   const readout = add(root, "p", "readout");
   readout.role = "status";
@@ -99,5 +96,3 @@ function render({ model, el }) {
   }
   show(0);
 }
-
-export default { render };

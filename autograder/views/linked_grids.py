@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
-import anywidget
 import traitlets
+from markupsafe import Markup
 
-from autograder.views.theme import STYLE
+from autograder.views.theme import tag
+from autograder.views.widget import Widget
 
-_HERE = Path(__file__)
+_SAVED_SIDE = 16
 # Its text, its colour (any integer), and the index of the `Choice` that a click makes.
 Cell = tuple[str, int, int]
 
@@ -36,11 +36,9 @@ class Scene:
     choices: Sequence[Choice]
 
 
-class LinkedGrids(anywidget.AnyWidget):
+class LinkedGrids(Widget, beside=__file__):
     """With several scenes there is a menu, and they must number their choices alike."""
 
-    _esm = _HERE.with_suffix(".js").read_text(encoding="utf-8")
-    _css = STYLE + _HERE.with_suffix(".css").read_text(encoding="utf-8")
     caption = traitlets.Unicode().tag(sync=True)
     scenes: traitlets.List[dict] = traitlets.List().tag(sync=True)
 
@@ -49,3 +47,16 @@ class LinkedGrids(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         return self.caption
+
+    def saved_view(self) -> Markup:
+        scene = self.scenes[0]
+        grid = scene["grids"][0]
+        texts = [cell[0] if cell else "" for cell in grid["cells"]]
+        width, size = len(grid["columns"]), max(map(len, texts))
+        rows = [texts[start : start + width] for start in range(0, len(texts), width)]
+        lines = [
+            " ".join(text.rjust(size) for text in row[:_SAVED_SIDE]) for row in rows[:_SAVED_SIDE]
+        ]
+        part = " (its top left corner)" if max(width, len(rows)) > _SAVED_SIDE else ""
+        corner = tag("pre", "\n".join([f"{grid['title']}{part}:", *lines]))
+        return corner + super().saved_view()

@@ -2,12 +2,6 @@
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [680, 340, 64, 664, 14, 296];
 
-function make(name, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children);
-  return element;
-}
-
 function shape(name, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);
   for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
@@ -73,7 +67,6 @@ function render({ model, el }) {
   svg.ariaLabel = `Roofline of the ${gpu}`;
   const slider = make("input", { type: "range", min: -2, max: 2, step: 0.5, value: 0 });
   slider.ariaLabel = "Bandwidth";
-  slider.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   const reading = make("span");
   const detail = make("p", { className: "detail", ariaLive: "polite" });
   const roofs = shape("g", {});
@@ -110,7 +103,7 @@ function render({ model, el }) {
 
   slider.oninput = draw;
   svg.append(...axes(x, y), roofs, ...marks);
-  el.classList.add("tirx", "roofline", "mathjax_ignore");
+  el.classList.add("roofline");
   const missing = absent.length ? ` Not placed yet: ${absent.join(", ")}.` : "";
   const label = make("label", {}, "Bandwidth", slider, reading);
   el.append(
@@ -121,5 +114,3 @@ function render({ model, el }) {
   );
   draw();
 }
-
-export default { render };

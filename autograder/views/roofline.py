@@ -1,22 +1,18 @@
 """Kernels on the roofline of the card that they were modelled on."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-import anywidget
 import traitlets
 
 from autograder.grading import last_report
 from autograder.timing.results import Estimate
-from autograder.views.theme import STYLE, Picture, notice
+from autograder.views.theme import Picture, notice
+from autograder.views.widget import Widget
 
-_HERE = Path(__file__)
 Subject = str | Estimate | Mapping[str, Estimate]
 
 
-class Roofline(anywidget.AnyWidget):
-    _esm = _HERE.with_suffix(".js").read_text(encoding="utf-8")
-    _css = STYLE + _HERE.with_suffix(".css").read_text(encoding="utf-8")
+class Roofline(Widget, beside=__file__):
     chart: traitlets.Dict = traitlets.Dict().tag(sync=True)
 
     def __repr__(self) -> str:

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import nbformat
 import psutil
 
-PATIENCE = 600  # seconds; the machine may be busy
+PATIENCE = int(os.environ.get("TIRX_TEST_PATIENCE", 600))  # seconds; the machine may be busy
+_PANEL = "jupyterapp.shell.currentWidget"
 
 
 @contextmanager
@@ -88,6 +89,26 @@ class Lab:
             "notebook.notebookConfig = {...notebook.notebookConfig, windowingMode: 'none'}"
         )
 
+    def reopen(self, path):
+        """Save, and come back to the notebook as on another day: a new page and a new kernel."""
+        self.command("docmanager:save")
+        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+        self.command("application:close-all")
+        self.visit("lab")
+        self.open(path)
+
+    def saved_text(self):
+        """The notebook on screen, as its file has it."""
+        return (self.root / self.page.evaluate(f"{_PANEL}.context.path")).read_text()
+
+    def sources(self):
+        return self._on_notebook("return notebook.widgets.map(c => c.model.sharedModel.source)")
+
+    def write(self, index, source):
+        self._on_notebook(
+            "notebook.widgets[args[0]].model.sharedModel.setSource(args[1])", index, source
+        )
+
     def notebook(self, *sources):
         """Open and run a new notebook of these code cells. Gives the last cell's output."""
         name = f"scratch{len(list(self.root.glob('scratch*')))}.ipynb"
@@ -131,7 +152,7 @@ class Lab:
         return self.output(index)
 
     def output(self, index):
-        panel = self.page.evaluate("jupyterapp.shell.currentWidget.id")
+        panel = self.page.evaluate(f"{_PANEL}.id")
         cell = self.page.locator(f'[id="{panel}"] .jp-Cell').nth(index)
         return cell.locator(".jp-Cell-outputArea")
 
@@ -144,5 +165,5 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def _on_notebook(self, body, *arguments):
-        script = f"args => {{ const notebook = jupyterapp.shell.currentWidget.content; {body} }}"
+        script = f"args => {{ const notebook = {_PANEL}.content; {body} }}"
         return self.page.evaluate(script, list(arguments))
