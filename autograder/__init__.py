@@ -32,4 +32,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'autograder' has no attribute {name!r}")
     if "ipykernel" in sys.modules:
         import_module("autograder.views.notebook").register()
+        if name in ("check", "simulate", "estimate", "measure"):
+            import_module("autograder.compiler.guarded_parser").guard_parser()
     return getattr(import_module(_HOMES[name]), name)

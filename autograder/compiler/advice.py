@@ -41,6 +41,14 @@ STORING_NONE = (
     "It does so when None is stored. A helper without a `return` gives None, and so does every "
     "`@T.inline` function: make a helper that returns a value a plain `def`."
 )
+LEAVING_EARLY = (
+    "A kernel returns nothing, and stores its results in a buffer. To leave early, write "
+    "`return 0`, or put the rest under the opposite condition, as in `if i < n:`."
+)
+ONE_ELEMENT = (
+    "A kernel is the code of one thread, and arithmetic takes single elements. Give each thread "
+    "an index `i`, and write `C[i] = A[i] + B[i]`."
+)
 
 
 @dataclass(frozen=True)
@@ -122,6 +130,16 @@ SLIPS = (
         r"unsupported operand type\(s\) for \*\*",
         "Write `1 << k` for a power of two, and otherwise `x * x` or `T.pow(x, y)`.",
     ),
+    Slip(
+        r"bare `return`|Expression to be returned must be|may only contain a successful return",
+        LEAVING_EARLY,
+        line=r"^ {8,}return (?!0\s*$)",
+    ),
+    Slip(
+        r"(unsupported operand type\(s\)|bad operand type) for .*'(Var|TensorRegion|Buffer\w*)'"
+        r"|for -: 'NoneType' and 'NoneType'|prim\.convert.* but got `ir\.Var`",
+        ONE_ELEMENT,
+    ),
     Slip(r"multiple types of integer divisions", "Divide integers with `//`."),
     Slip(
         r"'Var' object does not support item assignment",
@@ -142,7 +160,8 @@ SLIPS = (
     ),
     Slip(
         r"Variable (\w+) already defined",
-        r"`\1` is fixed once it is bound. Give the new value another name.",
+        r"`\1` is fixed once it is bound. Give the new value another name. If `\1` is a buffer, "
+        r"store one element at a time: `\1[i] = ...`.",
     ),
     Slip(
         r"Inconsistent extents for scope binding",

@@ -52,7 +52,14 @@ def assemble(func: Any, arch: str) -> Assembly:
             "Assembling needs NVRTC, which this machine lacks. `tirx-course doctor` says more.",
         )
     cuda, plans = _generate_all(func, arch)
-    compiled = nvrtc.compile_cuda(cuda, arch)
+    try:
+        compiled = nvrtc.compile_cuda(cuda, arch)
+    except KernelError as error:
+        if error.finding.kind != "compile-error":
+            raise
+        # A variable may be called `new`, `half` or `max`. No list has all the names that are taken.
+        cuda, plans = _generate_all(func, arch, renamed=True)
+        compiled = nvrtc.compile_cuda(cuda, arch)
     by_symbol = {plan.symbol: _resources(compiled.log, plan) for plan in plans}
     return Assembly(
         arch,
@@ -89,23 +96,26 @@ def generate(kernel: Any, arch: str) -> tuple[str, LaunchPlan]:
     return cuda, plans[0]
 
 
-def _generate_all(kernel: Any, arch: str) -> tuple[str, list[LaunchPlan]]:
+def _generate_all(kernel: Any, arch: str, renamed: bool = False) -> tuple[str, list[LaunchPlan]]:
     import tvm
 
     from autograder.compiler.chaining import distinctly_named, functions_of
     from autograder.compiler.errors import explain
     from autograder.compiler.serialise import Kernel
+    from autograder.compiler.unrolling import refuse_huge_unrolls
 
     kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
     functions = distinctly_named(functions_of(kernel))
     if not functions:
         raise fault("build-error", f"Expected a `@T.prim_func`, not {type(kernel.func).__name__}.")
+    for function in functions:
+        refuse_huge_unrolls(kernel, function)
     older = int(re.sub(r"\D", "", arch) or 0) < 100
     if older and any(_directs_rounding(tvm, function) for function in functions):
         message = f"TVM would ignore `rounding_mode` on {arch}: it needs Blackwell's packed floats."
         raise fault("compile-error", message)
     try:
-        return _generate(tvm, functions, arch, kernel.locate)
+        return _generate(tvm, functions, arch, kernel.locate, renamed)
     except Exception as error:
         raise KernelError(explain(error, kernel.sources, kind="compile-error")) from None
 
@@ -119,9 +129,14 @@ def _directs_rounding(tvm: Any, func: Any) -> bool:
 
 
 def _generate(
-    tvm: Any, functions: list[Any], arch: str, locate: Callable[[Any], Location | None]
+    tvm: Any,
+    functions: list[Any],
+    arch: str,
+    locate: Callable[[Any], Location | None],
+    renamed: bool,
 ) -> tuple[str, list[LaunchPlan]]:
     from autograder.compiler.planning import read_launches
+    from autograder.compiler.renaming import with_safe_names
 
     hosts, devices = [], dict[str, Any]()
 
@@ -142,6 +157,7 @@ def _generate(
         devices |= {name.name_hint: made for name, made in module.functions.items()}
     plans = read_launches(hosts, locate)
     device = finalise()(tvm.IRModule({plan.symbol: devices[plan.symbol] for plan in plans}))
+    device = with_safe_names(device) if renamed else device
     with _text_only():
         built = tvm.get_global_func("target.build.cuda")(device, target)
     cuda = str(built.inspect_source("cuda"))

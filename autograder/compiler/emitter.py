@@ -48,10 +48,13 @@ class Emitter:
 
     def fresh(self) -> Value:
         number = next(self._ids)
-        if number > MAX_STATEMENTS:
+        self.require_room(number)
+        return Value(number)
+
+    def require_room(self, operations: int) -> None:
+        if operations > MAX_STATEMENTS:
             message = f"The kernel unrolls to more than {MAX_STATEMENTS:,} operations."
             raise fault("limit", message, self.location)
-        return Value(number)
 
     def const(self, number: Any, dtype: str = "int64") -> Value:
         key: tuple[Any, ...]

@@ -62,6 +62,8 @@ def explain(
         return located("limit", "This needs more memory than a check may use.", places)
 
     reason = _reason(exception, causes)
+    if places and re.search(r"(^|:\s*)return\s*(#.*)?$", places[0].text) and "Assertion" in reason:
+        reason = "TVM cannot parse a bare `return`."
     remedy = (advice.respelling(places[0].text) if places else None) or ""
     if remedy:
         reason = "This instruction has another name now."

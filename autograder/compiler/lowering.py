@@ -30,6 +30,7 @@ from autograder.compiler.quick_parser import speed_up_parser
 from autograder.compiler.reader import LINE_MARKER, Node, Reader, Variable, dtype_of
 from autograder.compiler.serialise import Kernel
 from autograder.compiler.statements import Flattener
+from autograder.compiler.unrolling import refuse_huge_unrolls
 from autograder.core.findings import Finding, KernelError, Location, fault
 from autograder.core.formulas import names_in
 from autograder.core.launch_plan import LaunchPlan
@@ -69,6 +70,7 @@ def read(
     markers: list[Location | None] = []
     hosts, devices = [], dict[str, Any]()
     for function in functions:
+        refuse_huge_unrolls(kernel, function)
         try:
             module = _run_passes(_mark_tile_primitives(kernel, function, markers), arch)
         except Exception as error:

@@ -47,9 +47,6 @@ _LIGHT_HEADERS = {
     }""",
 }
 _SHOWN_ERRORS = 3
-_TYPE_AS_NAME = re.compile(
-    r"^ +(?:for \()?(?!typedef|using)\w+ (half2?|uint|uchar|ushort) = ", re.MULTILINE
-)
 
 
 @dataclass(frozen=True)
@@ -87,8 +84,6 @@ def compile_cuda(source: str, arch: str) -> Compiled:
     if not compiled.cubin:
         kind = "resources" if "too much" in compiled.log else "compile-error"
         message = f"The kernel does not assemble for {arch}:\n{_errors(compiled.log)}"
-        if clash := _TYPE_AS_NAME.search(source):
-            message += f"\n`{clash[1]}` is the name of a type in CUDA. Rename that variable."
         if "make_longlong4" in compiled.log:
             message += (
                 "\nTVM cannot write the addresses of this `T.vectorized` loop, as happens with a "

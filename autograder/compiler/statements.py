@@ -24,6 +24,7 @@ MAX_LOCAL_ELEMENTS = 8192
 # nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.
 _WHOLE_UNROLL_STATEMENTS = 600
 _PARTIAL_UNROLL, _PARTIAL_UNROLL_STATEMENTS = 4, 100
+_SAMPLED_COPIES = 1000
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Flattener:
         self._scalars: dict[Register, Variable] = {}
         self._exits: list[_Exits] = []
         self._pool_start = 0
+        self._copies = 0  # of loops' bodies, which may fold away and still take time
 
     def flatten(self, body: list[Node]) -> list[Statement]:
         self._place_shared(body)
@@ -242,7 +244,12 @@ class Flattener:
         counter, depth, open_loops = emit.register("int32"), len(counters), len(self._exits)
 
         def run(index: Value, copies: int) -> None:
+            self._copies += copies
+            emit.require_room(self._copies)
+            before = emit.fresh().id if copies > _SAMPLED_COPIES else 0
             for copy in range(copies):
+                if copy == _SAMPLED_COPIES:  # refuse now what would be refused a minute later
+                    emit.require_room((emit.fresh().id - before) * copies // copy)
                 offset = emit.op("add", "int64", index, emit.op("mul", "int64", step, copy))
                 self.evaluator.bound[variable] = [emit.op("add", "int64", start, offset)]
                 self._iteration(body, exits)

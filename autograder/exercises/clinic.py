@@ -25,6 +25,7 @@ def _patient(
         draw=lambda random: draw_shape(random, rows, (N,)),
         timed=shape(rows[0], N, 1024),
         result_points=2,
+        teaches=("proxy-fence",),
         techniques=[Technique("the design is kept", 1, design)],
         **particulars,
     )

@@ -9,6 +9,7 @@ import torch
 from autograder.exercises.gemm.diagnosis import diagnose as diagnose_product
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.exercises.traces import (
+    bytes_fetched,
     bytes_moved,
     executions,
     flops_done,
@@ -131,10 +132,25 @@ def _not_one_product(estimate: Estimate, shape: Shape) -> str | None:
     return None if done == needed else f"The product is {needed:,} FLOP, and wgmma did {done:,}."
 
 
+def _share_beside_products(estimate: Estimate, instruction: str) -> float:
+    """The share of its executions that start while a wgmma group of their own warp is pending."""
+    beside = []
+    for program in programs(estimate):
+        pending, open_group = 0, False
+        for step in program:
+            if step.instruction == instruction:
+                beside.append(pending > 0)
+            if step.instruction == "wgmma":
+                open_group = True
+            elif step.instruction == "wgmma.commit":
+                pending, open_group = pending + (open_group or pending > 0), False
+            elif step.instruction == "wgmma.wait":
+                pending = min(pending, step.detail["pending"])
+    return sum(beside) / max(len(beside), 1)
+
+
 def _drained(estimate: Estimate, shape: Shape) -> str | None:
-    waits = used(estimate, "wgmma.wait")
-    draining = sum(usage.count for usage in waits if usage.detail["pending"] == 0)
-    if 2 * draining < sum(usage.count for usage in waits):
+    if _share_beside_products(estimate, "wgmma") > 0.5:
         return None
     return (
         "Most waits are `wgmma_wait(0)`, which leaves the tensor core nothing queued. "
@@ -158,21 +174,16 @@ def _registers_not_traded(estimate: Estimate, shape: Shape) -> str | None:
 
 
 def _not_multicast(estimate: Estimate, shape: Shape) -> str | None:
-    if any(usage.detail.get("multicast") for usage in used(estimate, "tma.load")):
+    shared = sum(use.bytes for use in used(estimate, "tma.load") if use.detail.get("multicast"))
+    # A pair that shares B does 128 FLOP for each byte that it asks for, and a lone CTA 85.
+    if shared and estimate.counters["tensor_flops"] > 100 * bytes_fetched(estimate):
         return None
-    return "No load is multicast, so both CTAs of a pair ask L2 for all of B."
+    return "No load is multicast to both CTAs of a pair, so each asks L2 for all of B."
 
 
 def _stores_in_the_open(estimate: Estimate, shape: Shape) -> str | None:
-    for program in programs(estimate):
-        multiplying = False
-        for step in program:
-            if step.instruction == "wgmma":
-                multiplying = True
-            elif step.instruction == "wgmma.wait" and step.detail["pending"] == 0:
-                multiplying = False
-            elif step.instruction == "tma.store" and multiplying:
-                return None
+    if _share_beside_products(estimate, "tma.store") > 0.5:
+        return None
     return "Each tile is stored with no MMA running. Send it during the next tile's first blocks."
 
 
@@ -189,15 +200,19 @@ def _weights_leave_registers(estimate: Estimate, shape: Shape) -> str | None:
 
 def _no_turns(estimate: Estimate, shape: Shape) -> str | None:
     blocks = estimate.counters["tensor_flops"] // (4 * 16 * TILE * TILE)  # over all warps
-    if executions(estimate, "bar.arrive") >= blocks:
+    if min(executions(estimate, "bar.arrive"), executions(estimate, "bar.sync")) >= blocks:
         return None
     return "The consumers do not take turns: each should take and pass the turn for every block."
 
 
 def _softmax_in_the_open(estimate: Estimate, shape: Shape) -> str | None:
-    if any(usage.detail["pending"] for usage in used(estimate, "wgmma.wait")):
+    # The shuffles that find a row's maximum mark where the softmax is.
+    if _share_beside_products(estimate, "shfl") > 0.25:
         return None
-    return "Every wait is `wgmma_wait(0)`, so no softmax runs beside its own warpgroup's product."
+    return (
+        "No softmax runs beside its own warpgroup's product. Wait for the scores with "
+        "`wgmma_wait(1)`, and keep `wgmma_wait(0)` until the weights are made."
+    )
 
 
 EXERCISES = [

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from autograder.simulator.results import Run
 from autograder.timing.results import Estimate
 
 # The builder's keyword arguments. Keys that start with "_" are not passed to it: they choose
@@ -31,11 +32,16 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Technique:
-    """Points for something the timed kernel did. `missing` says what is absent, or gives None."""
+    """Points for something the timed kernel did. `missing` says what is absent, or gives None.
+
+    It is asked twice: of all that the kernel did, and of only what carries an input to an output.
+    """
 
     name: str
     points: float
     missing: Missing
+    # For what one shape cannot show: the same question of each small case's run
+    missing_in_case: Callable[[Run, Shape], str | None] = lambda run, shape: None
 
 
 def all_of(*tests: Missing) -> Missing:
@@ -59,6 +65,8 @@ class Exercise:
     cases: Sequence[Shape]  # smallest first
     draw: Callable[[Random], Shape]  # a hidden case from the domain, about as small as `cases`
     result_points: float
+    # Rules of docs/isa-rules.md that are its subject. Their hazards are faults, and notes hazards.
+    teaches: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hints", self.hints or stored_hints(self.id))

@@ -1,10 +1,15 @@
 """Questions about what a timed kernel did, which the techniques of every topic ask."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from autograder.exercises.dataflow import Traced
+from autograder.exercises.spec import Missing, Shape
 from autograder.simulator.results import Step, Usage
 from autograder.timing.results import Estimate, Span
+
+GLOBAL_LOADS = ("ld.global", "cp.async", "tma.load", "bulk.copy")
+SHARED_LOADS = ("ld.shared", "ldmatrix")
 
 
 def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
@@ -22,6 +27,35 @@ def executions(estimate: Estimate, *instructions: str) -> int:
 
 def bytes_moved(estimate: Estimate, *instructions: str, buffer: str | None = None) -> int:
     return sum(usage.bytes for usage in used(estimate, *instructions, buffer=buffer))
+
+
+def bytes_fetched(estimate: Estimate, argument: str | None = None) -> int:
+    """From global memory by any instruction, out of one of the exercise's inputs or out of all."""
+    loads = used(estimate, *GLOBAL_LOADS, buffer=argument and own_name(estimate, argument))
+    return sum(usage.bytes for usage in loads if usage.buffer)
+
+
+def own_name(estimate: Estimate, argument: str) -> str:
+    dataflow = estimate.dataflow if isinstance(estimate, Traced) else None
+    return dataflow.names[argument] if dataflow else argument
+
+
+def carried_by(families: Collection[str], route: str, *arguments: str) -> Missing:
+    """Asks that the arguments' data reach the output only through one of the families."""
+
+    def missing(estimate: Estimate, shape: Shape) -> str | None:
+        if not isinstance(estimate, Traced) or not estimate.dataflow:
+            return None
+        for argument in arguments:
+            if load := estimate.dataflow.bypass(argument, families):
+                line = f" on line {load.location.line}" if load.location else ""
+                return (
+                    f"What is read from `{own_name(estimate, argument)}`{line} reaches the output "
+                    f"without passing through {route}."
+                )
+        return None
+
+    return missing
 
 
 def flops_done(estimate: Estimate, *instructions: str) -> int:

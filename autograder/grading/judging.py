@@ -25,6 +25,7 @@ from autograder.grading.references import (
 )
 from autograder.grading.report import Part, Report
 from autograder.grading.running import Outcome, examine_value, run_kernel
+from autograder.grading.severity import HAZARD_SHARE, each_cause_once, weighed
 from autograder.grading.speed import microseconds, speed_score, why_slower
 from autograder.grading.timed import TimedRun
 from autograder.timing.results import Estimate
@@ -46,21 +47,22 @@ def judge(
     speed: Literal["modelled", "measured"] = "modelled",
     master: Path | None = None,
     use_card: bool = False,
+    strict: bool = False,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Report:
     """Score what `provider` gives for each case of `plan`, which is the text of `produce`.
 
     A fault in the answer is a finding. An exception means that it could not be judged. `master`
     holds the reference, if the course's own does not. With `use_card`, a time that earns points
-    by the model is measured as well.
+    by the model is measured as well. With `strict`, every hazard counts as a fault.
     """
     if speed not in ("modelled", "measured"):
         raise ValueError(f"Speed is 'modelled' or 'measured', not {speed!r}.")
     started = time.monotonic()
-    trial = _Trial(exercise, provider, secret, progress)
+    trial = _Trial(exercise, provider, secret, strict, progress)
     if isinstance(exercise, KernelExercise):
         if modelled := trial.try_kernel(exercise):
-            trial.score_technique(exercise, modelled)
+            trial.score_technique(exercise)
             trial.compare(exercise, modelled, master)
             by_card = speed == "measured" and exercise.speed_points > 0
             card = require_card() if by_card else use_card and can_assemble() and local_card()
@@ -68,6 +70,7 @@ def judge(
                 trial.measure(exercise, card, master, by_card)
             if exercise.speed_points and trial.report.correct:
                 trial.score_speed(exercise.speed_points, modelled, by_card)
+            trial.charge_for_hazards()
     elif all(map(trial.passes, trial.cases)):
         trial.award_results()
     trial.report.seconds = time.monotonic() - started
@@ -82,10 +85,11 @@ class _Trial:
         exercise: Exercise,
         provider: Provider,
         secret: Secret,
+        strict: bool,
         progress: Callable[[str], None],
     ) -> None:
         self.exercise, self.provider, self.secret = exercise, provider, secret
-        self.progress = progress
+        self.strict, self.progress = strict, progress
         self.cases = plan(exercise, secret)
         parts = [Part("results", 0, exercise.result_points)]
         if isinstance(exercise, KernelExercise):
@@ -96,6 +100,7 @@ class _Trial:
         self.report = Report(exercise.id, exercise.title, parts)
         self.timed_kernel = ""
         self.resources: Any = None
+        self.missing: dict[int, Finding] = {}  # by technique
 
     def product(self, case: Case) -> Product:
         self.progress(f"Building for {case}")
@@ -107,9 +112,11 @@ class _Trial:
     def passes(self, case: Case) -> bool:
         product = self.product(case)
         outcome = Outcome([product.finding]) if product.finding else self.run(case, product.payload)
-        if outcome.findings or case is self.cases[0]:
-            self.record(case, outcome, product.printed)
-        return not outcome.findings
+        for index, words in enumerate(outcome.missing):
+            if words:
+                told = self.about_hidden_case("technique") if case.hidden else words
+                self.missing.setdefault(index, Finding("technique", told))
+        return self.record(case, outcome, product.printed)
 
     def run(self, case: Case, payload: str) -> Outcome:
         self.progress(f"Checking {case}")
@@ -126,23 +133,34 @@ class _Trial:
         except KernelError as error:
             return Outcome([error.finding])
 
-    def record(self, case: Case, outcome: Outcome, printed: str = "") -> None:
+    def record(self, case: Case, outcome: Outcome, printed: str = "") -> bool:
+        """Add a case's findings to the hazards of those before it. False if one is a fault."""
         report = self.report
+        found = weighed([*outcome.findings, *outcome.notes], self.exercise, self.strict)
+        faults, hazards, notes = (
+            [shortened(finding) for finding in found if finding.severity == severity]
+            for severity in ("fault", "hazard", "note")
+        )
         if case.hidden:
             # Any of the answer's own words, lines or numbers could carry the case out.
-            kind = outcome.findings[0].kind
-            message = (
-                f"The visible cases pass, but a hidden one shows {KINDS[kind]}. An answer must "
-                f"handle the whole domain: {self.exercise.domain}."
+            faults, hazards, notes = (
+                [Finding(f.kind, self.about_hidden_case(f.kind), severity=f.severity) for f in few]
+                for few in (faults[:1], [] if report.hazards else hazards[:1], [])
             )
-            report.findings = [Finding(kind, message)]
-        else:
-            report.findings = [shortened(finding) for finding in outcome.findings[:MOST_FINDINGS]]
-        if not (case.hidden or case.timed):
+        report.findings = [*faults, *each_cause_once([*report.hazards, *hazards])][:MOST_FINDINGS]
+        report.rule_notes = each_cause_once([*report.rule_notes, *notes])[:MOST_FINDINGS]
+        if not (case.hidden or case.timed) and (faults or case is self.cases[0]):
             report.shape, report.printed = dict(case.shape), printed
             report.run, report.observed, report.tiles = outcome.run, outcome.observed, outcome.tiles
-        if report.findings and report.findings[0].kind != "not-started":
+        if faults and faults[0].kind != "not-started":
             self.award(0, 0, f"failed for {case}")
+        return not faults
+
+    def about_hidden_case(self, kind: str) -> str:
+        return (
+            f"The visible cases pass, but a hidden one shows {KINDS[kind]}. An answer must "
+            f"handle the whole domain: {self.exercise.domain}."
+        )
 
     def award(self, index: int, score: float, remark: str = "") -> None:
         self.report.parts[index] = replace(self.report.parts[index], score=score, remark=remark)
@@ -176,10 +194,13 @@ class _Trial:
                 # The assembler's words can quote files of the machine that grades a class.
                 quiet = self.secret and error.finding.kind == "compile-error"
                 finding = Finding("compile-error", NOT_COMPILED) if quiet else error.finding
-                modelled = Estimate(exercise.gpu, findings=[finding])
-        if modelled.findings:
-            self.record(timed, Outcome(modelled.findings))
+                self.record(timed, Outcome([finding]))
+                return None
+        inspection = run.inspection
+        outcome = Outcome([*modelled.findings, *inspection.findings], notes=inspection.notes)
+        if not self.record(timed, outcome):
             return None
+        self.missing |= {index: found for index, found in enumerate(inspection.missing) if found}
         if not all(self.passes(case) for case in self.cases if case.hidden):
             return None
         self.award_results()
@@ -196,12 +217,20 @@ class _Trial:
             self.report.notes.append(NO_ASSEMBLY)
         return modelled
 
-    def score_technique(self, exercise: KernelExercise, modelled: Estimate) -> None:
-        for index, technique in enumerate(exercise.techniques, 1):
-            if missing := technique.missing(modelled, exercise.timed):
-                self.report.findings.append(shortened(Finding("technique", missing)))
+    def score_technique(self, exercise: KernelExercise) -> None:
+        for index, technique in enumerate(exercise.techniques):
+            if index in self.missing:
+                self.report.findings.append(shortened(self.missing[index]))
             else:
-                self.award(index, technique.points)
+                self.award(1 + index, technique.points)
+
+    def charge_for_hazards(self) -> None:
+        if not (self.report.correct and self.report.hazards):
+            return
+        for index, part in enumerate(self.report.parts):
+            if part.score:
+                remark = "; ".join(filter(None, [part.remark, "half, for the hazard"]))
+                self.award(index, part.score * HAZARD_SHARE, remark)
 
     def compare(self, exercise: KernelExercise, modelled: Estimate, master: Path | None) -> None:
         self.progress("Comparing with the reference")

@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import io
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from autograder.compiler.errors import explain
 from autograder.compiler.parsing import explain_crash
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.core.findings import Evidence, Finding, KernelError, Location, fault
+from autograder.exercises.numbers import parts_of
 from autograder.exercises.spec import Exercise, KernelExercise, Shape, ValueExercise
 from autograder.grading import children
 from autograder.grading.cases import machine_size
@@ -76,7 +78,7 @@ def unpack(text: str) -> Product:
         header = json.loads(text[:end])
         if header["version"] != FORMAT_VERSION:
             raise ValueError(header["version"])
-        finding = header["finding"] and finding_from(header["finding"])
+        finding = header["finding"] and finding_from({**header["finding"], "severity": "fault"})
         return Product(text[end + 1 :], finding or None, str(header["printed"])[:MAX_PRINTED])
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         return Product(finding=Finding("build-error", "What the answer gave cannot be read."))
@@ -93,7 +95,8 @@ def finding_from(data: dict[str, Any]) -> Finding:
         Evidence(str(row["who"]), place(row["location"]), str(row["what"]))
         for row in dict(data).get("evidence", ())
     )
-    return Finding(data["kind"], str(data["message"]), places, evidence=evidence)
+    severity, rule = data.get("severity", "fault"), str(data.get("rule", ""))
+    return Finding(data["kind"], str(data["message"]), places, severity, rule, evidence=evidence)
 
 
 def shortened(finding: Finding) -> Finding:
@@ -174,4 +177,8 @@ def _built(exercise: KernelExercise, builder: Any, shape: Shape) -> Any:
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, Iterable):
+        return parts_of(value)
+    if hasattr(value, "__float__"):
+        return float(value)
     raise fault("wrong-result", f"Expected numbers, and got a {type(value).__name__}.")

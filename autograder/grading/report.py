@@ -13,6 +13,7 @@ from autograder.simulator.results import Launch, Run
 from autograder.timing.results import Estimate, Span
 
 FORMAT_VERSION = 1
+_HEADINGS = {"fault": "", "hazard": "Hazard. ", "note": "Note, at no cost. "}
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Report:
     seconds: float = 0.0  # that the check took
     nvrtc: str | None = None  # the assembler's version, which sets register counts
     answer: Any = None  # set by `check` alone
+    rule_notes: list[Finding] = field(default_factory=list)  # broken rules that cost nothing
 
     @property
     def points(self) -> float:
@@ -91,12 +93,17 @@ class Report:
     @property
     def passed(self) -> bool:
         """Whether the answer earned full marks."""
-        return self.correct and all(part.score == part.points for part in self.parts)
+        whole = all(part.score == part.points for part in self.parts)
+        return self.correct and whole and not self.hazards
 
     @property
     def correct(self) -> bool:
-        """Whether its results are right, whatever its technique and speed."""
-        return all(finding.kind in ("technique", "slow") for finding in self.findings)
+        """Whether its results are right, whatever its hazards, technique and speed."""
+        return all(f.severity == "hazard" or f.kind in ("technique", "slow") for f in self.findings)
+
+    @property
+    def hazards(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "hazard"]
 
     @property
     def started(self) -> bool:
@@ -105,6 +112,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
+        if self.correct and self.hazards:
+            return "Right results, but not safe on a card"
         if self.correct:
             return "Passed" if self.passed else "Right results, with points to gain"
         return "Not passed" if self.started else "Not started"
@@ -120,7 +129,8 @@ class Report:
             lines.append(f"  {part.score:g} of {part.points:g}  {part.name}{remark}")
         lines += [f"  {self.measured}"] if self.measured else []
         printed = [f"Your code printed:\n{self.printed}"] if self.printed else []
-        return "\n\n".join(["\n".join(lines), *map(str, self.findings), *self.notes, *printed])
+        found = (_HEADINGS[f.severity] + str(f) for f in [*self.findings, *self.rule_notes])
+        return "\n\n".join(["\n".join(lines), *found, *self.notes, *printed])
 
     def to_json(self) -> dict[str, Any]:
         """Everything that the report shows. Traces, usage by line and the answer stay behind."""
@@ -133,6 +143,7 @@ class Report:
             "nvrtc": self.nvrtc,
             "parts": [asdict(part) for part in self.parts],
             "findings": [asdict(finding) for finding in self.findings],
+            "rule_notes": [asdict(note) for note in self.rule_notes],
             "tiles": self.tiles and asdict(self.tiles),
             "estimate": self.estimate and _estimate_to_json(self.estimate),
             "reference": self.reference and self.reference.to_json(),
@@ -148,6 +159,7 @@ class Report:
             nvrtc=data.get("nvrtc"),
             parts=[Part(**part) for part in data["parts"]],
             findings=[finding_from(finding) for finding in data["findings"]],
+            rule_notes=[finding_from(note) for note in data.get("rule_notes", [])],
             tiles=data["tiles"] and TileMap(**data["tiles"]),
             estimate=data["estimate"] and _estimate_from_json(data["estimate"]),
             reference=data["reference"] and Reference.from_json(data["reference"]),
@@ -159,7 +171,7 @@ _PLAIN = ("id", "title", "notes", "printed", "shape", "speed", "seconds")
 
 
 def _estimate_to_json(estimate: Estimate) -> dict[str, Any]:
-    summary = replace(estimate, usage=[], trace=[], timeline=[], counters=Counter())
+    summary = replace(estimate, usage=[], trace=[], timeline=[], counters=Counter(), first_boxes={})
     counters = {name: int(count) for name, count in estimate.counters.items()}
     timeline = timelines.pack(timelines.condensed(estimate.timeline))
     return asdict(summary) | {"counters": counters, "timeline": timeline}

@@ -6,11 +6,13 @@ from typing import Any
 
 from autograder import simulator
 from autograder.compiler.assembly import generate
+from autograder.compiler.errors import located
 from autograder.compiler.lowering import lower
 from autograder.compiler.program import Program
 from autograder.compiler.serialise import load
 from autograder.core.findings import Finding, KernelError
 from autograder.exercises.spec import KernelExercise, ValueExercise
+from autograder.exercises.traces import GLOBAL_LOADS
 from autograder.grading.cases import Case, machine_size
 from autograder.grading.patterns import TileMap
 from autograder.grading.tensors import Arguments
@@ -18,6 +20,7 @@ from autograder.simulator import scheduler  # noqa: F401 (so that children start
 from autograder.simulator.results import Run
 
 MAX_OBSERVED_CHARACTERS = 16_000_000
+_READS_OF_OUTPUTS = (*GLOBAL_LOADS, "atom.global")
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Outcome:
     run: Run | None = None
     observed: Any = None
     tiles: TileMap | None = None
+    notes: list[Finding] = field(default_factory=list)
+    missing: list[str | None] = field(default_factory=list)  # for each technique
 
 
 def lowered(payload: str, arch: str) -> Program:
@@ -40,18 +45,53 @@ def lowered(payload: str, arch: str) -> Program:
 
 
 def run_kernel(exercise: KernelExercise, case: Case, payload: str) -> Outcome:
-    program = lowered(payload, exercise.arch)
+    return run_program(exercise, case, lowered(payload, exercise.arch))
+
+
+def run_program(exercise: KernelExercise, case: Case, program: Program) -> Outcome:
     arguments = Arguments(exercise, case)
-    run = simulator.simulate(
-        program, *arguments, arch=exercise.arch, sms=machine_size(exercise, case.shape)
-    )
-    if run.findings:
-        return Outcome(run.findings, run)
+    run = _simulate(program, arguments)
+    outcome = Outcome(list(run.findings), run, notes=run.notes)
+    if any(finding.severity == "fault" for finding in run.findings):
+        return outcome
     if changed := arguments.changed_input():
-        return Outcome([changed], run)
-    if mismatch := arguments.mismatch():
-        return Outcome([mismatch[0]], run, tiles=mismatch[1])
-    return Outcome(run=run)
+        outcome.findings.insert(0, changed)
+    elif mismatch := arguments.mismatch():
+        early = _output_read_early(program, arguments, run)
+        outcome.findings.insert(0, early or mismatch[0])
+        outcome.tiles = None if early else mismatch[1]
+    else:
+        outcome.missing = [t.missing_in_case(run, case.shape) for t in exercise.techniques]
+    return outcome
+
+
+def _simulate(program: Program, arguments: Arguments) -> Run:
+    exercise = arguments.exercise
+    sms = machine_size(exercise, arguments.case.shape)
+    return simulator.simulate(program, *arguments, arch=exercise.arch, sms=sms)
+
+
+def _output_read_early(program: Program, arguments: Arguments, run: Run) -> Finding | None:
+    """Whether the result depends on what an output held at first, found by starting it at 1."""
+    for name in arguments.exercise.outputs:
+        own = arguments.own_names(program)[name]
+        reads = [u for u in run.usage if u.buffer == own and u.instruction in _READS_OF_OUTPUTS]
+        if not reads:
+            continue
+        again = Arguments(arguments.exercise, arguments.case)
+        first, second = arguments.tensor(name).double(), again.tensor(name)
+        second.fill_(1)
+        _simulate(program, again)
+        second = second.double()
+        if ((second != 1) & ~second.isclose(first, 0, 0, equal_nan=True)).any():
+            return located(
+                "uninitialised",
+                f"Wrong result: `{own}` was read before it held a value.",
+                list(dict.fromkeys(use.location for use in reads if use.location)),
+                "An output starts as whatever was in memory, not as zero. Store with `=` in place "
+                "of `+=`, or sum in a local variable and store that once.",
+            )
+    return None
 
 
 def examine_value(exercise: ValueExercise, case: Case, payload: str) -> Outcome:

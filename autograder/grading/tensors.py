@@ -43,6 +43,10 @@ class Arguments:
         tensors = [name for name in self.named if isinstance(self.tensor(name), torch.Tensor)]
         return [name for name in tensors if name not in self.exercise.outputs]
 
+    def own_names(self, program: Any) -> dict[str, str]:
+        """Arguments go by position, so a kernel's names for them may be its own."""
+        return {name: own.name for name, own in zip(self.named, program.params, strict=True)}
+
     def poison(self) -> None:
         for name in self.exercise.outputs:
             bits, poison = _POISON[self.tensor(name).itemsize]

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autograder.compiler.program import Instruction
+from autograder.isa.record import Space
 
 _CELLS = 1 << 18  # enough for shared memory in bytes
 
@@ -35,6 +36,11 @@ class Flows:
             yield
         finally:
             current.reset(token)
+
+    def ran(self, op: Instruction, family: str, buffer: str) -> None:
+        self.executions[op, family] += 1
+        if op.record.reads is Space.GLOBAL and buffer:  # TMA notes no read of a read-only input
+            self.arguments_read[op].add(buffer)
 
     def read(self, memory: Any, op: Instruction, rows: Any, span: int) -> None:
         if memory.space == "global":

@@ -285,6 +285,8 @@ class Warp(Lanes):
     ) -> Usage:
         machine = self.machine
         usage = tally(machine.usage, self, op, family, buffer, width)
+        if machine.flows:
+            machine.flows.ran(op, family, buffer)
         if machine.tracing and len(machine.trace) < MAX_TRACE:
             where = self.cta.number, self.index, family, op.location
             machine.trace.append(Step(*where, buffer, offsets, width, detail))

@@ -140,6 +140,13 @@ class Footprints:
     def add_corners(self, bound: BoundMap, writes: bool, corners: np.ndarray) -> None:
         self._corners[bound, writes].append(corners)
 
+    def first_boxes(self) -> dict[str, list[int]]:
+        return {
+            bound.buffer.name: np.unique(corners[0] @ bound.strides + bound.offset).tolist()
+            for (bound, writes), corners in reversed(self._corners.items())
+            if not writes
+        }
+
     def _cover_boxes(self, bound: BoundMap, writes: bool, corners: np.ndarray) -> bool:
         width = 16 if bound.dims[0] * bound.itemsize % 16 == 0 else bound.itemsize
         seen, per = self.seen(bound.buffer, writes, width), width // bound.itemsize

@@ -37,6 +37,7 @@ class Surveyed:
 def model(program: Program, args: Sequence[Any], card: Card, resources: Any) -> Estimate:
     surveyed = survey_launch(program, args, card.facts.sms)
     estimate = play(surveyed, card, resources() if callable(resources) else resources)
+    estimate.first_boxes = surveyed.survey.footprints.first_boxes()
     if surveyed.survey.sliced.exact:
         estimate.read_share = surveyed.survey.footprints.shares(writes=False)
         estimate.written_share = surveyed.survey.footprints.shares(writes=True)

@@ -48,6 +48,8 @@ class Estimate:
     # depend on values that only a run with real data gives.
     read_share: dict[str, float] = field(default_factory=dict)
     written_share: dict[str, float] = field(default_factory=dict)
+    # Buffer name -> the byte offsets at which the clusters' first TMA loads from it start
+    first_boxes: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def tflops(self) -> float:

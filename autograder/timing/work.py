@@ -203,7 +203,7 @@ class Scheduler:
             return 0
         if dtype in FLOATS and name in ("add", "sub", "mul", "fma"):
             work.flops += 1 + (name == "fma")
-        work.exp2 += name in ("exp2", "exp")
+        work.exp2 += name in ("exp2", "exp", "pow", "sigmoid")  # each runs one ex2
         fused = len(users) == 1 and isinstance(users[0], Op) and users[0].name in _ADDITIONS
         if fused and name in ("mul", "index_mul", "shl"):
             return 0

@@ -48,7 +48,7 @@ def render(report: Report) -> Markup:
         "div",
         heading,
         _parts(report) if report.started else None,
-        runs.findings(report.findings),
+        runs.findings([*report.findings, *report.rule_notes]),
         _tile_map(report.tiles) if report.tiles else None,
         tag("p", tag("strong", report.measured)) if report.measured else None,
         runs.profile(report.estimate, report.reference) if report.estimate else None,

@@ -13,11 +13,14 @@ class Variant:
     edits: Sequence[tuple[str, str]]  # (old, new) replacements in the master's text
     full_marks: bool = False
     says: str = ""  # words that the report must contain
+    score: float | None = None  # where it matters which points are lost
 
     def complaint(self, report):
         """How `report` differs from what this variant should get, or None."""
         if report.passed != self.full_marks:
             return "should earn full marks" if self.full_marks else "should lose points"
+        if self.score not in (None, report.score):
+            return f"should score {self.score:g}"
         if self.says.casefold() not in str(report).casefold():
             return f"should say {self.says!r}"
         return None

@@ -29,7 +29,7 @@ def main():
     options = parser.parse_args()
     amiss = 0
     for exercise_id in (i for subject in options.subjects for i in exercise_ids(subject)):
-        own = [v for v in variants(exercise_id.partition(".")[0]) if v.exercise_id == exercise_id]
+        own = [v for v in variants() if v.exercise_id == exercise_id]
         for version in [SOLUTION, STARTER, *own]:
             name, started = getattr(version, "name", version), cpu_seconds()
             if options.k not in name:

@@ -116,13 +116,3 @@ def test_without_nvrtc_the_error_says_so(monkeypatch):
     monkeypatch.setattr(nvrtc, "version", lambda: None)
     assert not can_assemble()
     assert "NVRTC" in refusal(reverse(128)).message
-
-
-def test_a_variable_that_hides_a_cuda_type_is_named():
-    source = """#include <cuda_fp16.h>
-    extern "C" __global__ void k(void* x) {
-      int half = threadIdx.x;
-      ((half*)x)[half] = 0;
-    }"""
-    with pytest.raises(KernelError, match="`half` is the name of a type"):
-        nvrtc.compile_cuda(source, "sm_90a")

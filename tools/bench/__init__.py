@@ -1,7 +1,8 @@
 """The `bench` command. Each module here is one section of docs/benchmarks.md.
 
 A module has a `TITLE`, `table(result)`, which gives Markdown, and `run()` if this machine can
-make the result. `draw(result)` may save a plot.
+make the result. `draw(result)` may save a plot. With `SUBJECTS`, which says what they are, `run`
+takes the names that follow the module's on the command line.
 Results are kept in docs/results/, under the module's name.
 """
 
@@ -27,10 +28,15 @@ how they were made.
 def bench(options: argparse.Namespace) -> None:
     names = [] if options.tables else options.names or ["checks"]
     runnable = [name for name in _names() if hasattr(_module(name), "run")]
+    subjects = []
+    if names and names[0] in runnable and hasattr(_module(names[0]), "SUBJECTS"):
+        names, subjects = names[:1], names[1:]
     for name in set(names) - set(runnable):
         raise CommandError(f"{name!r} is no benchmark to run. There are: {', '.join(runnable)}.")
+    if subjects and options.save:
+        raise CommandError(f"`--save` keeps a whole run. Name no {_module(names[0]).SUBJECTS}.")
     for name in names:
-        result = _module(name).run()
+        result = _module(name).run(*subjects)
         if options.save:
             _result(name).parent.mkdir(exist_ok=True)
             _result(name).write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from autograder.exercises.attention import evidence
+from autograder.exercises.numbers import as_array, parts_of
 from autograder.exercises.spec import (
     KernelExercise,
     Shape,
@@ -17,7 +18,7 @@ from autograder.exercises.spec import (
     ValueExercise,
 )
 
-NO_REFERENCE = -1e30
+NO_REFERENCE = float(np.float32(-1e30))
 WARP = 32
 WIDTH = 8  # of the values: the arithmetic is the same at 128, and there is less to send
 KINDS = ("random", "rising", "falling", "very negative", "partly hidden")
@@ -26,7 +27,8 @@ KINDS = ("random", "rising", "falling", "very negative", "partly hidden")
 def _blocks(shape: Shape, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     random = np.random.default_rng(seed)
     for block in range(shape["blocks"]):
-        scores = 2 * random.standard_normal((shape["rows"], shape["keys"]))
+        # float32 holds these exactly, even beside the largest shift.
+        scores = np.round(2048 * random.standard_normal((shape["rows"], shape["keys"]))) / 1024
         shifts = {"rising": 700 * block, "falling": -700 * block, "very negative": -2000}
         scores += shifts.get(shape["scores"], 0)
         if shape["scores"] == "partly hidden":
@@ -40,7 +42,7 @@ def _observe_states(absorb: Callable[..., Any], shape: Shape, seed: int) -> Any:
     state = [np.full(rows, NO_REFERENCE), np.zeros(rows), np.zeros((rows, WIDTH))]
     for scores, values in _blocks(shape, seed):
         with np.errstate(all="ignore"):
-            state = [np.asarray(part) for part in absorb(*state, scores, values)]
+            state = [as_array(part) for part in parts_of(absorb(*state, scores, values))]
         states.append([part.tolist() for part in state])
     return states
 
@@ -49,7 +51,7 @@ def _difference(name: str, got: Any, expected: np.ndarray) -> str | None:
     got = np.asarray(got, dtype=float)
     if got.shape != expected.shape:
         return f"`{name}` has the shape {got.shape}, and should have {expected.shape}."
-    wrong = np.argwhere(~np.isclose(got, expected, rtol=1e-4, atol=1e-6))
+    wrong = np.argwhere(~np.isclose(got, expected, rtol=1e-4, atol=1e-5))
     if not len(wrong):
         return None
     at = tuple(wrong[0].tolist())
@@ -97,7 +99,7 @@ def _rows(shape: Shape, seed: int) -> tuple[np.ndarray, np.ndarray]:
 def _observe_decision(decide: Callable[..., Any], shape: Shape, seed: int) -> Any:
     with np.errstate(all="ignore"):
         decision = decide(*_rows(shape, seed), shape["threshold"])
-    return [np.asarray(part).tolist() for part in decision]
+    return [as_array(part).tolist() for part in parts_of(decision)]
 
 
 def _decision_fault(decision: Any, shape: Shape, seed: int) -> str | None:
@@ -108,7 +110,7 @@ def _decision_fault(decision: Any, shape: Shape, seed: int) -> str | None:
     if wrong := _difference("reference", chosen, expected):
         if len(chosen) != len(expected):
             return wrong
-        row = int(np.argmin(np.isclose(chosen, expected, rtol=1e-4, atol=1e-6)))
+        row = int(np.argmin(np.isclose(chosen, expected, rtol=1e-4, atol=1e-5)))
         return (
             f"The new {wrong} That row had {reference[row]:g}, and its peak is {peak[row]:g}. A "
             f"row moves to its peak only if that is more than {shape['threshold']} above."

@@ -49,6 +49,10 @@ _OUT_OF_RANGE = {
         "In this case scores climb from block to block. A weight overflows if the reference does "
         "not follow them."
     ),
+    "peaked": (
+        "In this case one score of each row is about 200 above the rest. Its weight overflows "
+        "unless the reference is the largest of all the row's scores."
+    ),
     "very negative": (
         "In this case every score is near -200. All of a row's weights underflow unless its "
         "reference comes from its own visible scores."

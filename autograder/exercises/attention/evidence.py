@@ -51,9 +51,10 @@ def roles_shared(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def registers_unbudgeted(modelled: Estimate, shape: Shape) -> str | None:
-    budgets = [use.detail["registers"] for use in used(modelled, "setmaxnreg")]
+    trades, readers = used(modelled, "setmaxnreg"), warps_running(modelled, "tcgen05.ld")
+    budgets = [use.detail["registers"] for use in trades if use.warps & readers]
     if not budgets:
-        return "No warp ran `setmaxnreg`, so softmax has no more registers than the loader."
+        return "Softmax never ran `setmaxnreg`, so it has no more registers than the loader."
     if max(budgets) < SOFTMAX_REGISTERS:
         return (
             f"The largest register budget is {max(budgets)}. Give softmax at least "

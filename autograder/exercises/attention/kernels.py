@@ -12,6 +12,7 @@ from autograder.exercises.spec import KernelExercise, Shape, Technique, Toleranc
 
 HALF, BRAIN = "float16", "bfloat16"
 RISING, JUST_UNDER, NEGATIVE = "rising", "just under the threshold", "very negative"
+PEAKED = "peaked"
 # TVM cannot lower a TMA copy from a tensor of one token.
 ONE_BLOCK = "any heads, q_len of 2 or more, 128 keys, in float16 or bfloat16"
 ANY_LENGTH = "any heads, q_len and kv_len of 2 or more, in float16 or bfloat16"
@@ -30,12 +31,13 @@ def _loop(
 
 
 def _draw_block(random: Random) -> Shape:
-    dtype, scores = random.choice([HALF, BRAIN]), random.choice(["random", NEGATIVE])
+    dtype, scores = random.choice([HALF, BRAIN]), random.choice(["random", NEGATIVE, PEAKED])
     return _block(random.randint(1, 3), random.randint(2, 300), dtype, scores)
 
 
 def _draw_loop(random: Random) -> dict[str, Any]:
-    dtype, scores = random.choice([HALF, BRAIN]), random.choice([RISING, JUST_UNDER, NEGATIVE])
+    dtype = random.choice([HALF, BRAIN])
+    scores = random.choice([RISING, JUST_UNDER, NEGATIVE, PEAKED])
     return _loop(1, random.randint(2, 400), random.randint(129, 500), dtype, scores)
 
 
@@ -49,10 +51,11 @@ def _draw_grouped(random: Random) -> dict[str, Any]:
     return _draw_causal(random) | sizes | {"kv_heads": kv_heads}
 
 
+_BLOCKS = [_block(1, 128), _block(2, 200, BRAIN, NEGATIVE)]
 _one_block = partial(
     KernelExercise,
     domain=ONE_BLOCK,
-    cases=[_block(1, 128), _block(2, 200, BRAIN, NEGATIVE)],
+    cases=[*_BLOCKS, _block(1, 128, HALF, PEAKED)],
     draw=_draw_block,
     timed=_block(18, 1024),
     outputs=("Out",),
@@ -90,6 +93,7 @@ EXERCISES = [
     _in_float32(
         id="attention.scores",
         title="The scores, into TMEM",
+        cases=_BLOCKS,
         result_points=3,
         oracle=problem.products,
         tolerance=lambda shape: Tolerance(5e-3, 1e-4),
@@ -112,6 +116,7 @@ EXERCISES = [
     _any_length(
         id="attention.key_loop",
         title="The loop over the keys",
+        cases=[*_LOOPS, _loop(1, 256, 256, HALF, PEAKED)],
         result_points=6,
     ),
     _any_length(

@@ -24,7 +24,7 @@ def arguments(shape: Shape, generator: torch.Generator, result: Any = None) -> T
 
 
 def _shape_scores(kind: str, q: torch.Tensor, k: torch.Tensor, generator: torch.Generator) -> None:
-    """Use the first feature of Q and K to add a chosen amount to every score."""
+    """Most kinds use the first feature of Q and K to add a chosen amount to every score."""
     block = torch.arange(k.shape[1]) // TILE
     if kind == "rising":
         slopes = torch.tensor(SLOPES)[torch.randint(len(SLOPES), q.shape[:2], generator=generator)]
@@ -36,6 +36,11 @@ def _shape_scores(kind: str, q: torch.Tensor, k: torch.Tensor, generator: torch.
         q[..., 0], k[..., 0] = 7.6 / SCALE, block.clamp(max=1)
     elif kind == "very negative":
         q[..., 0], k[..., 0] = -200 / 16 / SCALE, 16
+    elif kind == "peaked":
+        # Each query leans on one key, by more than float32's range. Every key has its turn.
+        turns = torch.arange(q.shape[0] * q.shape[1]).reshape(q.shape[:2]) % k.shape[1]
+        kv_heads = torch.arange(len(q)) // (len(q) // len(k))
+        q += 12 * k[kv_heads[:, None], turns]
     elif kind != "random":
         raise ValueError(f"No scores are called {kind!r}.")
 

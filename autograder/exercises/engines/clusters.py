@@ -4,14 +4,17 @@ from random import Random
 
 import torch
 
-from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
+from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance, all_of
 from autograder.exercises.traces import (
+    GLOBAL_LOADS,
+    bytes_fetched,
     bytes_moved,
 )
 from autograder.timing.results import Estimate
 
 _SIZES = (2, 4, 8)
 _PART = 128
+_CLUSTER_RULES = ("cluster-init", "remote-exit")
 _TILE = (32, 64)
 
 
@@ -20,12 +23,29 @@ def _parts(shape: Shape, generator: torch.Generator) -> Tensors:
     return {"X": x, "Y": torch.empty(shape["groups"], _PART)}
 
 
+def _other_cluster(estimate: Estimate, shape: Shape) -> str | None:
+    assert estimate.launch
+    if estimate.launch.cluster == shape["size"]:
+        return None
+    return f"The launch has clusters of {estimate.launch.cluster}, and `size` is {shape['size']}."
+
+
+def _not_shared_out(estimate: Estimate, shape: Shape) -> str | None:
+    loads = [step for step in estimate.trace if step.instruction in GLOBAL_LOADS and step.buffer]
+    if (loading := len({step.cta for step in loads})) < shape["size"]:
+        return (
+            f"X is read by {loading} of a group's {shape['size']} CTAs. Each should read its own "
+            "part, and send it to rank 0's shared memory."
+        )
+    return None
+
+
 def _through_global_memory(estimate: Estimate, shape: Shape) -> str | None:
     result = shape["groups"] * _PART * 4
-    fetched = bytes_moved(estimate, "ld.global", "tma.load")
+    fetched = bytes_fetched(estimate)
     stored = bytes_moved(estimate, "st.global", "tma.store", "atom.global")
     if fetched + stored <= (shape["size"] + 1) * result:
-        return None
+        return _not_shared_out(estimate, shape)
     return (
         f"The kernel moves {fetched + stored:,} bytes of global memory, and X and Y together are "
         f"{(shape['size'] + 1) * result:,}. Send the rows straight to rank 0's shared memory."
@@ -44,8 +64,8 @@ def _draw_tiles(random: Random) -> Shape:
 
 def _not_multicast(estimate: Estimate, shape: Shape) -> str | None:
     tile = _TILE[0] * _TILE[1] * 4
-    weights = bytes_moved(estimate, "ld.global", "tma.load") - shape["count"] * tile
-    times = weights / tile / (shape["count"] // shape["size"])
+    assert estimate.launch
+    times = bytes_fetched(estimate, "W") / tile / (estimate.launch.ctas // estimate.launch.cluster)
     if times <= 1:
         return None
     return (
@@ -67,7 +87,10 @@ EXERCISES = [
         oracle=lambda given, shape, rows: {"Y": given["X"][rows].sum(1)},
         tolerance=lambda shape: Tolerance(absolute=1e-5),
         result_points=4,
-        techniques=[Technique("parts stay on the chip", 3, _through_global_memory)],
+        techniques=[
+            Technique("parts stay on the chip", 3, all_of(_other_cluster, _through_global_memory))
+        ],
+        teaches=_CLUSTER_RULES,
     ),
     KernelExercise(
         id="engines.multicast",
@@ -80,6 +103,9 @@ EXERCISES = [
         outputs=("Y",),
         oracle=lambda given, shape, rows: {"Y": given["X"][rows] * given["W"]},
         result_points=3,
-        techniques=[Technique("W is read once for each cluster", 4, _not_multicast)],
+        techniques=[
+            Technique("W is read once for each cluster", 4, all_of(_other_cluster, _not_multicast))
+        ],
+        teaches=_CLUSTER_RULES,
     ),
 ]

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from autograder.exercises.memory.evidence import through_shared
+from autograder.exercises.numbers import as_numbers
 from autograder.exercises.spec import (
     KernelExercise,
     Shape,
@@ -14,7 +16,13 @@ from autograder.exercises.spec import (
     Tolerance,
     ValueExercise,
 )
-from autograder.exercises.traces import programs, used
+from autograder.exercises.traces import (
+    SHARED_LOADS,
+    bytes_fetched,
+    programs,
+    used,
+    warps_running,
+)
 from autograder.simulator.results import Step
 from autograder.timing.results import Estimate
 
@@ -37,7 +45,9 @@ def _not_handed_off(estimate: Estimate, shape: Shape) -> str | None:
         for step in dropwhile(lambda step: step.instruction != "st.shared", steps):
             if step.instruction == "bar.sync":
                 return f"Warp {step.warp} delivers its data, then stops at a barrier for threads."
-    return None
+    if both := warps_running(estimate, "st.shared") & warps_running(estimate, *SHARED_LOADS):
+        return f"Warp {min(both)} both writes and reads the data. Hand it to another warp."
+    return through_shared("X")(estimate, shape)
 
 
 def _producer_waits(estimate: Estimate, shape: Shape) -> str | None:
@@ -63,13 +73,14 @@ def _cannot_run_ahead(estimate: Estimate, shape: Shape) -> str | None:
             f"The producer fills {ahead} of the {shape['stages']} slots before it depends on the "
             "consumer. It should wait only for the slot that it is about to write."
         )
-    if estimate.counters["global_load_bytes"] > shape["items"] * 32 * 4:
+    if bytes_fetched(estimate) > shape["items"] * 32 * 4:
         return "X is read more than once. The consumer should take its rows from the ring."
     return _not_handed_off(estimate, shape)
 
 
 def _positions(answer: Callable[..., Any], case: Shape, seed: int) -> Any:
-    return [answer(item, case["stages"]) for item in range(_LAPS * case["stages"])]
+    stages = case["stages"]
+    return [as_numbers(answer(item, stages)) for item in range(_LAPS * stages)]
 
 
 def _wrong_position(observed: Any, case: Shape, seed: int) -> str | None:

@@ -4,6 +4,7 @@ import torch
 
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.exercises.traces import (
+    bytes_fetched,
     bytes_moved,
     flops_done,
     used,
@@ -11,6 +12,7 @@ from autograder.exercises.traces import (
 from autograder.timing.results import Estimate
 
 LANES = 128
+_TMEM_RULES = ("tcgen05-fence", "tcgen05-wait-ld")
 
 
 def _rows(shape: Shape, generator: torch.Generator) -> Tensors:
@@ -26,7 +28,7 @@ def _not_parked(estimate: Estimate, shape: Shape) -> str | None:
             f"X is {size:,} bytes, but the kernel stored {stored:,} to TMEM and loaded {loaded:,} "
             "back. The second pass should take every value from TMEM."
         )
-    if (read := estimate.counters["global_load_bytes"]) > size:
+    if (read := bytes_fetched(estimate)) > size:
         return f"The kernel read {read:,} bytes of global memory, and X is {size:,}. Read it once."
     return None
 
@@ -78,6 +80,7 @@ EXERCISES = [
             "Y": given["X"][rows] - given["X"][rows].amax(1, keepdim=True)
         },
         result_points=2,
+        teaches=_TMEM_RULES,
         techniques=[
             Technique("the row waits in TMEM", 2, _not_parked),
             Technique("no more columns than needed", 1, _too_many_columns),
@@ -96,6 +99,7 @@ EXERCISES = [
         tolerance=lambda shape: Tolerance(absolute=1e-3, relative=1e-3),
         minimum_tensor_flops=_flops,
         result_points=7,
+        teaches=_TMEM_RULES,
         techniques=[Technique("one product on tcgen05", 3, _not_one_product)],
     ),
 ]

@@ -6,9 +6,14 @@ from typing import Any
 
 import torch
 
-from autograder.exercises.memory.evidence import conflicted
-from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
-from autograder.exercises.traces import bytes_moved, executions, programs
+from autograder.exercises.memory.evidence import conflicted, through_shared
+from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance, all_of
+from autograder.exercises.traces import (
+    bytes_moved,
+    carried_by,
+    executions,
+    programs,
+)
 from autograder.timing.results import Estimate
 
 _RUN = 64
@@ -42,7 +47,7 @@ def _not_both_in_flight(estimate: Estimate, shape: Shape) -> str | None:
         early = list(takewhile(lambda name: name != "mbarrier.wait", names))
         if early.count("tma.load") < names.count("tma.load"):
             return "A load is issued after a wait, so the latencies add up. Issue both, then wait."
-    return None
+    return carried_by(["tma.load"], "TMA", "A", "B")(estimate, shape)
 
 
 def _matrix(shape: Shape, generator: torch.Generator) -> Tensors:
@@ -51,7 +56,8 @@ def _matrix(shape: Shape, generator: torch.Generator) -> Tensors:
 
 
 def _not_stored(estimate: Estimate, shape: Shape) -> str | None:
-    return _not_by_tma(estimate, "tma.store", shape["m"] * shape["n"] * 4)
+    partly = _not_by_tma(estimate, "tma.store", shape["m"] * shape["n"] * 4)
+    return partly or carried_by(["tma.store"], "a TMA store", "X")(estimate, shape)
 
 
 def _batch(shape: Shape, generator: torch.Generator) -> Tensors:
@@ -69,7 +75,7 @@ def _not_one_box(estimate: Estimate, shape: Shape) -> str | None:
     issued = executions(estimate, "tma.load")
     ctas = estimate.launch.ctas if estimate.launch else 1
     if issued == ctas:
-        return None
+        return carried_by(["tma.load"], "TMA", "X")(estimate, shape)
     return f"A CTA issues {issued / ctas:.3g} TMA loads. One box of three dimensions covers it all."
 
 
@@ -98,6 +104,7 @@ EXERCISES = [
         outputs=("Y",),
         oracle=lambda given, shape, rows: {"Y": given["X"][rows].relu()},
         result_points=3,
+        teaches=("proxy-fence",),
         techniques=[Technique("stored by TMA", 3, _not_stored)],
     ),
     KernelExercise(
@@ -122,7 +129,7 @@ EXERCISES = [
         result_points=4,
         techniques=[
             Technique("one TMA box for each CTA", 2, _not_one_box),
-            Technique("no bank conflicts", 2, conflicted),
+            Technique("no bank conflicts", 2, all_of(conflicted, through_shared("X"))),
         ],
     ),
 ]

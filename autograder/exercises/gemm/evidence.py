@@ -2,22 +2,31 @@
 
 from collections import defaultdict
 from itertools import groupby
+from math import sqrt
 
 from autograder.core.cards import facts
 from autograder.exercises.spec import Missing, Shape
 from autograder.exercises.traces import (
+    bytes_fetched,
     bytes_moved,
     doubled_duty,
+    executions,
+    own_name,
     share_overlapping,
     spans,
     steps,
     used,
 )
+from autograder.simulator.results import Run
 from autograder.timing.results import Estimate
 
 SMS = facts("B200").sms
 BUDGET = 192 * 1024
+# Rows and columns of a patch over a square's. Groups of 8 rows give 1.11, and plain orders 1.52.
+WIDEST_PATCH = 1.4
 STAGE_BYTES = 2 * 128 * 64 * 2
+STAGE_BARRIER_BYTES = 16
+FIXED_BYTES = 128 * 128 * 2 + 16 + 4  # staging, two more barriers, and TMEM's address
 
 
 def sums_stay_in_tmem(modelled: Estimate, shape: Shape) -> str | None:
@@ -32,12 +41,18 @@ def sums_stay_in_tmem(modelled: Estimate, shape: Shape) -> str | None:
 
 def fills_the_card(modelled: Estimate, shape: Shape) -> str | None:
     assert modelled.launch
-    if modelled.launch.ctas >= SMS:
-        return None
-    return (
-        f"The grid has {modelled.launch.ctas} CTAs for {SMS} SMs, so some SMs do nothing. "
-        "Launch a CTA for each tile."
-    )
+    if modelled.launch.ctas < SMS:
+        return (
+            f"The grid has {modelled.launch.ctas} CTAs for {SMS} SMs, so some SMs do nothing. "
+            "Launch a CTA for each tile."
+        )
+    share = len(steps(modelled, "tcgen05.mma", cta=0)) / max(executions(modelled, "tcgen05.mma"), 1)
+    if not 0 < share < 1 / 64:
+        return (
+            f"The first CTA issues {share:.1%} of the tcgen05 MMAs, so the work is not spread over "
+            f"{SMS} SMs. Give each CTA a tile of its own."
+        )
+    return None
 
 
 def loads_by_tma(modelled: Estimate, shape: Shape) -> str | None:
@@ -73,7 +88,23 @@ def persistent(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def grouped_order(modelled: Estimate, shape: Shape) -> str | None:
-    """One CTA's tiles cannot prove an order good, but they give away the plain ones."""
+    """The tiles that the CTAs start on must form a patch that is nearly square."""
+    assert modelled.launch
+    starts = (modelled.first_boxes.get(own_name(modelled, name), []) for name in "AB")
+    down, across = (len({offset // (2 * shape["K"]) for offset in each}) for each in starts)
+    if not down or not across:
+        return "The order of the tiles is read from TMA's loads. Have TMA load both `A` and `B`."
+    clusters = modelled.launch.ctas // modelled.launch.cluster
+    if down + across <= WIDEST_PATCH * 2 * sqrt(clusters):
+        return None
+    return _plain_order(modelled, shape) or (
+        f"The first {clusters} tiles, which are in progress together, span {down} rows and "
+        f"{across} columns of tiles. A compact patch needs about {sqrt(clusters):.0f} of each: "
+        "number the tiles in groups of rows."
+    )
+
+
+def _plain_order(modelled: Estimate, shape: Shape) -> str | None:
     assert modelled.launch
     tiles = _tiles_loaded(modelled)
     down, across = shape["M"] // 128, shape["N"] // 128
@@ -98,6 +129,8 @@ def separate(*instructions: str) -> Missing:
     jobs = {"tma.load": "loads", "tcgen05.mma": "issues MMAs", "tcgen05.ld": "reads the sums"}
 
     def missing(modelled: Estimate, shape: Shape) -> str | None:
+        if absent := [name for name in instructions if not used(modelled, name)]:
+            return f"No warp {jobs[absent[0]]} with `{absent[0]}`, so that role is missing."
         if doubled := doubled_duty(modelled, {name: jobs[name] for name in instructions}):
             warp, own = doubled
             return (
@@ -109,17 +142,19 @@ def separate(*instructions: str) -> Missing:
     return missing
 
 
-def deep_ring(modelled: Estimate, shape: Shape) -> str | None:
-    assert modelled.launch
-    loads = steps(modelled, "tma.load", cta=0)
-    boxes = {step.detail["shared"]: step.detail["bytes"] for step in loads}
-    ring, taken = sum(boxes.values()), modelled.launch.shared_bytes
-    if taken > BUDGET:
-        return f"The CTA uses {taken:,} bytes of shared memory, over the budget of {BUDGET:,}."
-    if ring < 4 * STAGE_BYTES:
+def deep_ring(ran: Estimate | Run, shape: Shape) -> str | None:
+    """Asked of every case, since no single budget tells a formula from a constant."""
+    assert ran.launch
+    budget, taken = shape.get("budget", BUDGET), ran.launch.shared_bytes
+    if taken > budget:
+        return f"The CTA uses {taken:,} bytes of shared memory, over the budget of {budget:,}."
+    loads = [step.detail for step in ran.trace if (step.instruction, step.cta) == ("tma.load", 0)]
+    ring = sum({load["shared"]: load["bytes"] for load in loads}.values())
+    fitting = (budget - FIXED_BYTES) // (STAGE_BYTES + STAGE_BARRIER_BYTES)
+    if not loads or ring < min(fitting * STAGE_BYTES, sum(load["bytes"] for load in loads)):
         return (
             f"The loads cycle through {ring // 1024} KiB, which is {ring / STAGE_BYTES:g} stages. "
-            f"A deeper ring fits in the budget of {BUDGET // 1024} KiB."
+            f"A deeper ring fits in the budget of {budget:,} bytes."
         )
     return None
 
@@ -135,7 +170,7 @@ def paired_mma(modelled: Estimate, shape: Shape) -> str | None:
 
 
 def shared_operand(modelled: Estimate, shape: Shape) -> str | None:
-    intensity = modelled.counters["tensor_flops"] / max(modelled.counters["tma_load_bytes"], 1)
+    intensity = modelled.counters["tensor_flops"] / max(bytes_fetched(modelled), 1)
     if intensity >= 170:
         return None
     return (
@@ -169,7 +204,8 @@ def hidden_epilogue(modelled: Estimate, shape: Shape) -> str | None:
 
 def steals_tiles(modelled: Estimate, shape: Shape) -> str | None:
     requests = len(steps(modelled, "clc.try_cancel", cta=0))
-    if requests > 1:
+    assert modelled.launch
+    if requests > 1 and modelled.launch.ctas > SMS:
         return None
     return (
         "The first cluster takes no tile through cluster launch control. Launch a cluster per "

@@ -25,6 +25,19 @@ _PERSISTENT = {
     "draw": lambda random: draw_shape(random, (384, 640, 1152), (128, 256), (2, 3, 4)),
     "timed": CUBE,
 }
+# The second budget is one byte short of three stages.
+_BUDGETED = {
+    "domain": f"{_TILES}, on any number of SMs, with a budget from 97 to 227 KiB",
+    "cases": [
+        {**shape(128, 384, 320, sms=1), "budget": 227 * 1024},
+        {**shape(1408, 256, 64, sms=5), "budget": 131_139},
+    ],
+    "draw": lambda random: {
+        **draw_shape(random, (384, 640, 1152), (128, 256), (2, 3, 4)),
+        "budget": 1024 * random.randint(97, 227),
+    },
+    "timed": CUBE,
+}
 # Three tiles bring a two-slot accumulator round to its first slot, and five to its first phase.
 _PAIRED = {
     "domain": f"M is a multiple of 256, {_PAIRS}",
@@ -101,10 +114,12 @@ RUNGS = [
     product_exercise(
         id="gemm.deep_ring",
         title="A deeper ring",
-        **_PERSISTENT,
+        **_BUDGETED,
         result_points=2,
         speed_points=2,
-        techniques=[Technique("the deepest ring that fits", 2, evidence.deep_ring)],
+        techniques=[
+            Technique("the deepest ring that fits", 2, evidence.deep_ring, evidence.deep_ring)
+        ],
     ),
     product_exercise(
         id="gemm.pair",

@@ -11,14 +11,17 @@ from autograder.exercises.spec import (
     Tensors,
     Tolerance,
     ValueExercise,
+    all_of,
 )
 from autograder.exercises.traces import (
+    carried_by,
     described,
     used,
 )
 from autograder.timing.results import Estimate
 
 _B_ROWS = 16
+_BY_LDMATRIX = carried_by(["ldmatrix"], "ldmatrix", "A", "B")
 
 
 def _in_accumulator(case: Shape, row: int, column: int) -> list[Place]:
@@ -84,7 +87,9 @@ def _conflicted_ldmatrix(estimate: Estimate, shape: Shape) -> str | None:
                 f"wavefronts where {load.ideal_wavefronts / load.count:.3g} would do. The eight "
                 "rows of a block should lie in eight bank groups: change `operand_layout`."
             )
-    return None if loads else "There is no ldmatrix whose banks could be counted."
+    if not loads:
+        return "There is no ldmatrix whose banks could be counted."
+    return _BY_LDMATRIX(estimate, shape)
 
 
 _FRAGMENT = Rule(lambda c: (16, c["n"]), _in_accumulator, _lanes_or_registers)
@@ -130,7 +135,7 @@ EXERCISES = [
         minimum_tensor_flops=lambda shape: 2 * shape["m"] * _B_ROWS * shape["k"],
         result_points=5,
         techniques=[
-            Technique("operands by ldmatrix", 2, _plain_loads),
+            Technique("operands by ldmatrix", 2, all_of(_plain_loads, _BY_LDMATRIX)),
             Technique("ldmatrix without bank conflicts", 3, _conflicted_ldmatrix),
         ],
     ),

@@ -1,6 +1,5 @@
 """The lesson "Padding and swizzles"."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
@@ -12,9 +11,10 @@ from autograder.core.findings import fault
 from autograder.exercises.layout.banks import CHUNK_BYTES, hardware_swizzle, wavefronts
 from autograder.exercises.layout.mappings import Rule
 from autograder.exercises.layout.placement import Place, Placement, place
-from autograder.exercises.memory.evidence import conflicted, uncoalesced
+from autograder.exercises.memory.evidence import conflicted, through_shared, uncoalesced
 from autograder.exercises.memory.first_kernels import TRANSPOSE
-from autograder.exercises.spec import Shape, Technique, ValueExercise
+from autograder.exercises.numbers import as_numbers
+from autograder.exercises.spec import Shape, Technique, ValueExercise, all_of
 from autograder.exercises.traces import (
     described,
     used,
@@ -59,10 +59,10 @@ def _tabulate_columns(answer: Callable[..., Any], case: Shape, seed: int) -> Any
     offsets = np.zeros(_XOR_TILE, np.int64)
     for row, column in np.ndindex(_XOR_TILE):
         stored = answer(row, column, case["vector"])
-        if not hasattr(stored, "__index__") or not 0 <= stored < 32:
+        if as_numbers(stored) not in ([place] for place in range(32)):
             message = f"Element ({row}, {column}) goes to {stored!r:.40}, not to a column 0 to 31."
             raise fault("wrong-result", message)
-        offsets[row, column] = 32 * row + operator.index(stored)
+        offsets[row, column] = 32 * row + as_numbers(stored)[0]
     return Placement.from_offsets(offsets).to_json()
 
 
@@ -195,7 +195,9 @@ EXERCISES = [
         result_points=4,
         techniques=[
             Technique("coalesced loads and stores", 1, _wasted_sectors),
-            Technique("no bank conflicts and no padding", 3, _padded_tile),
+            Technique(
+                "no bank conflicts and no padding", 3, all_of(_padded_tile, through_shared("A"))
+            ),
         ],
         speed_points=2,
     ),

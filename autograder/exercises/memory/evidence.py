@@ -1,7 +1,9 @@
 """What a kernel did with memory, read from its estimate. Each test says what is missing."""
 
-from autograder.exercises.spec import Shape
+from autograder.exercises.spec import Missing, Shape
 from autograder.exercises.traces import (
+    SHARED_LOADS,
+    carried_by,
     described,
     used,
 )
@@ -12,11 +14,16 @@ SECTOR_BYTES = 32
 WASTE_ALLOWED = 1.1
 NARROW_SHARE = 0.01
 WIDE_BYTES = 16
+_BY_THREADS = (("ld.global", "cp.async"), ("st.global", "atom.global"))
+
+
+def through_shared(*arguments: str) -> Missing:
+    return carried_by(SHARED_LOADS, "shared memory", *arguments)
 
 
 def uncoalesced(estimate: Estimate, shape: Shape) -> str | None:
-    for instruction in ("ld.global", "st.global"):
-        accesses = used(estimate, instruction)
+    for instructions in _BY_THREADS:
+        accesses = used(estimate, *instructions)
         touched = sum(usage.sectors for usage in accesses) * SECTOR_BYTES
         if touched > WASTE_ALLOWED * sum(usage.bytes for usage in accesses):
             worst = max(accesses, key=lambda usage: usage.sectors * SECTOR_BYTES - usage.bytes)
@@ -44,8 +51,8 @@ def conflicted(estimate: Estimate, shape: Shape) -> str | None:
 
 
 def narrow(estimate: Estimate, shape: Shape) -> str | None:
-    for instruction in ("ld.global", "st.global"):
-        accesses = used(estimate, instruction)
+    for instructions in _BY_THREADS:
+        accesses = used(estimate, *instructions)
         slim = [usage for usage in accesses if usage.width < WIDE_BYTES]
         if sum(usage.bytes for usage in slim) > NARROW_SHARE * sum(u.bytes for u in accesses):
             worst = max(slim, key=lambda usage: usage.bytes)

@@ -2,8 +2,8 @@
 
 import torch
 
-from autograder.exercises.memory.evidence import conflicted, uncoalesced
-from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors
+from autograder.exercises.memory.evidence import conflicted, through_shared, uncoalesced
+from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, all_of
 
 
 def _vectors(shape: Shape, generator: torch.Generator) -> Tensors:
@@ -52,7 +52,9 @@ TRANSPOSE = KernelExercise(
     result_points=4,
     techniques=[
         Technique("coalesced loads and stores", 1, uncoalesced),
-        Technique("shared memory without bank conflicts", 1, conflicted),
+        Technique(
+            "shared memory without bank conflicts", 1, all_of(conflicted, through_shared("A"))
+        ),
     ],
     speed_points=4,
 )

@@ -6,7 +6,7 @@ from random import Random
 
 import torch
 
-from autograder.exercises.memory.evidence import WIDE_BYTES, narrow, uncoalesced
+from autograder.exercises.memory.evidence import WIDE_BYTES, narrow, through_shared, uncoalesced
 from autograder.exercises.memory.predictions import Numbers, judged_by, observe
 from autograder.exercises.spec import (
     KernelExercise,
@@ -92,7 +92,10 @@ CHASE_SHARED = KernelExercise(
         Technique(
             "one shared load per hop",
             2,
-            partial(_not_chased, instruction="ld.shared", memory="shared"),
+            all_of(
+                partial(_not_chased, instruction="ld.shared", memory="shared"),
+                through_shared("Next"),
+            ),
         )
     ],
 )

@@ -4,18 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from autograder.exercises.numbers import as_numbers
 from autograder.exercises.spec import Shape
 
 Numbers = tuple[float, ...]
+RELATIVE = 1e-5  # room for an answer that works in float32
 
 
 def observe(answer: Callable[..., Any], shape: Shape, seed: int) -> Any:
-    result = answer(**shape)
-    values = result if isinstance(result, tuple | list) else [result]
-    plain = [value.item() if isinstance(value, np.generic) else value for value in values]
-    return [value if _is_number(value) else repr(value)[:60] for value in plain]
+    return as_numbers(answer(**shape))
 
 
 def judged_by(
@@ -32,7 +29,7 @@ def judged_by(
             wanted = "one number" if len(names) == 1 else f"{len(names)} numbers"
             return f"For {given}, return {wanted}: the {' and the '.join(names)}."
         for name, got, right in zip(names, observed, expected(**shape), strict=True):
-            if not math.isclose(got, right, rel_tol=1e-6):
+            if not math.isclose(got, right, rel_tol=RELATIVE):
                 return (
                     f"For {given}, the {name} should be {right:g}, not {got:g}. "
                     f"{advice(tuple(observed), shape)}"

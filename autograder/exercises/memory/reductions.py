@@ -5,7 +5,7 @@ import math
 import torch
 
 from autograder.exercises.memory.evidence import narrow
-from autograder.exercises.memory.predictions import Numbers, judged_by, observe
+from autograder.exercises.memory.predictions import RELATIVE, Numbers, judged_by, observe
 from autograder.exercises.spec import (
     KernelExercise,
     Shape,
@@ -15,8 +15,10 @@ from autograder.exercises.spec import (
     ValueExercise,
 )
 from autograder.exercises.traces import (
-    bytes_moved,
+    bytes_fetched,
     executions,
+    own_name,
+    steps,
     used,
 )
 from autograder.timing.results import Estimate
@@ -57,22 +59,39 @@ def _per_warp(estimate: Estimate, shape: Shape, *instructions: str) -> float:
     return executions(estimate, *instructions) / warps
 
 
+def _summed_elsewhere(estimate: Estimate, shape: Shape) -> str | None:
+    times = bytes_fetched(estimate) / (shape["rows"] * shape.get("warps", 1) * 32 * 4)
+    if times <= 1 and not used(estimate, "atom.global"):
+        return None
+    return (
+        "Values reach the other lanes through global memory. Each thread should load only its "
+        "own, and get the others' by shuffles."
+    )
+
+
 def _no_butterfly(estimate: Estimate, shape: Shape) -> str | None:
     shuffles = _per_warp(estimate, shape, "shfl")
     if used(estimate, "ld.shared", "atom.shared") or not shuffles:
         return "The sum should stay in registers: use shuffles, not shared memory."
     if shuffles > 8:
         return f"A warp makes {shuffles:.0f} shuffles. Doubling the distance each time needs 5."
-    return None
+    return _summed_elsewhere(estimate, shape)
 
 
 def _heavy_exchange(estimate: Estimate, shape: Shape) -> str | None:
     if not used(estimate, "shfl") or used(estimate, "atom.shared"):
         return "Sum each warp with shuffles, and give each warp its own word of shared memory."
+    stores = (step.offsets for step in steps(estimate, "st.shared") if step.offsets is not None)
+    words = len({offset for offsets in stores for offset in offsets.tolist() if offset >= 0})
+    if words > 32:
+        return (
+            f"A CTA passes {words} values through shared memory. Sum each warp with shuffles "
+            "first, so that it has only one to pass."
+        )
     barriers = _per_warp(estimate, shape, "bar.sync")
     if barriers > 1:
         return f"Each warp waits at {barriers:.0f} barriers. One is enough if every thread adds."
-    return None
+    return _summed_elsewhere(estimate, shape)
 
 
 WARP_SUM = KernelExercise(
@@ -115,9 +134,9 @@ def _placed(m: int, n: int, k: int, peak_flops: float, bandwidth: float) -> Numb
 
 def _placing_advice(got: Numbers, shape: Shape) -> str:
     ratio = got[0] / _placed(**shape)[0]
-    if math.isclose(ratio, 1, rel_tol=1e-6):
+    if math.isclose(ratio, 1, rel_tol=RELATIVE):
         return "The ceiling is the lower of the peak and intensity * bandwidth."
-    if math.isclose(ratio, 2) or math.isclose(ratio, 0.5):
+    if any(math.isclose(ratio, factor, rel_tol=RELATIVE) for factor in (2, 0.5)):
         return "That is off by two. A multiply-add is two operations, and a float16 is two bytes."
     return "Count the bytes of all three matrices, the output included."
 
@@ -169,19 +188,13 @@ def _diagnose_norm(tensors: Tensors, shape: Shape) -> str | None:
 
 
 def _reads_again(estimate: Estimate, shape: Shape) -> str | None:
-    # By size, not by name: an answer may rename its parameters.
-    row_bytes = shape["rows"] * shape["width"] * 2
-    loaded = {
-        buffer: bytes_moved(estimate, "ld.global", buffer=buffer)
-        for buffer in {usage.buffer for usage in used(estimate, "ld.global")}
-    }
-    for buffer, count in sorted(loaded.items()):
-        if count > 1.1 * row_bytes:
-            return (
-                f"Each row's CTA reads its part of {buffer} {count / row_bytes:.2g} times. Keep it "
-                "in registers between the sum and the output."
-            )
-    return None
+    times = bytes_fetched(estimate, "X") / (shape["rows"] * shape["width"] * 2)
+    if times <= 1.1:
+        return None
+    return (
+        f"Each row's CTA reads its part of {own_name(estimate, 'X')} {times:.2g} times. Keep it "
+        "in registers between the sum and the output."
+    )
 
 
 RMSNORM = KernelExercise(

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from autograder.exercises.memory.evidence import SECTOR_BYTES, conflicted
+from autograder.exercises.memory.evidence import SECTOR_BYTES, conflicted, through_shared
 from autograder.exercises.memory.predictions import Numbers, judged_by, observe
 from autograder.exercises.spec import (
     KernelExercise,
@@ -12,6 +12,7 @@ from autograder.exercises.spec import (
     Tensors,
     Tolerance,
     ValueExercise,
+    all_of,
 )
 from autograder.exercises.traces import (
     steps,
@@ -186,7 +187,7 @@ def _other_conflict(estimate: Estimate, shape: Shape) -> str | None:
     ways = sum(usage.wavefronts for usage in loads) / sum(usage.count for usage in loads)
     if round(ways) != shape["ways"]:
         return f"With ways={shape['ways']}, a load takes {ways:.3g} wavefronts."
-    return None
+    return through_shared("A")(estimate, shape)
 
 
 BANK_CONFLICT = KernelExercise(
@@ -223,7 +224,7 @@ def _no_broadcast(estimate: Estimate, shape: Shape) -> str | None:
         if step.offsets is not None:
             active = step.offsets[step.offsets >= 0]
             if len(active) > 1 and (active == active[0]).all():
-                return conflicted(estimate, shape)
+                return all_of(conflicted, through_shared("C"))(estimate, shape)
     return "No load from shared memory gives one word to a whole warp. Read the coefficients there."
 
 

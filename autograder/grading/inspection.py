@@ -1,0 +1,139 @@
+"""What the timed kernel really did: all of the work, rightly, and with the exercise's technique."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+from autograder import simulator
+from autograder.compiler.errors import located
+from autograder.compiler.program import Program
+from autograder.core.findings import Finding
+from autograder.exercises.dataflow import Dataflow, Traced, traced, without_idle_work
+from autograder.grading.cases import machine_size
+from autograder.grading.tensors import Arguments, input_changed
+from autograder.simulator.flows import Flows
+from autograder.timing.results import Estimate
+
+# A spot check runs up to this many clusters, and fewer where they would exceed this much work.
+_SPOT_CLUSTERS = 8
+_SPOT_FLOPS = 300_000_000
+_WHOLE = 1 - 1e-9
+_MOST_IDLE_LINES = 4
+
+
+@dataclass
+class Inspection:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    missing: list[Finding | None] = field(default_factory=list)  # for each technique
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity == "fault" for finding in self.findings)
+
+
+class Inspector:
+    def __init__(self, program: Program, arguments: Arguments, modelled: Estimate) -> None:
+        self._program, self._arguments, self._modelled = program, arguments, modelled
+        self._exercise, self._shape = arguments.exercise, arguments.case.shape
+        self._names = arguments.own_names(program)
+        self._flows, self._found = Flows(), Inspection()
+        self._blames_idle_work = False
+
+    def inspect(self, random: Random) -> Inspection:
+        found = self._found
+        if left_out := self._data_left_out() or self._flops_left_out(self._modelled):
+            return Inspection([left_out])
+        untried = self._spot_check(random)
+        if found.failed:
+            return found
+        idle_products, found.missing = self._judge_dataflow()
+        if self._blames_idle_work and untried:
+            # At a ragged edge, an instruction can be idle in one cluster and needed in the rest.
+            self._run(sorted({min(untried), untried[0]}))
+            if found.failed:
+                return found
+            idle_products, found.missing = self._judge_dataflow()
+        found.findings[:0] = [idle_products] if idle_products else []
+        return found
+
+    def _data_left_out(self) -> Finding | None:
+        exercise, modelled = self._exercise, self._modelled
+        for name in (self._names[name] for name in exercise.outputs):
+            if (share := modelled.written_share.get(name, 1)) < _WHOLE:
+                return _lacking(f"leaves {_percent(1 - share)} of `{name}` never written.")
+        for name in (self._names[name] for name in self._arguments.inputs):
+            if modelled.written_share.get(name, 0) > 0:
+                return input_changed(name)
+            if exercise.reads_all_inputs and (share := modelled.read_share.get(name, 1)) < _WHOLE:
+                return _lacking(
+                    f"never reads {_percent(1 - share)} of `{name}`, which the result needs."
+                )
+        return None
+
+    def _flops_left_out(self, modelled: Estimate) -> Finding | None:
+        done = modelled.counters["tensor_flops"]
+        if done >= (needed := self._exercise.minimum_tensor_flops(self._shape)):
+            return None
+        return _lacking(
+            f"does {done:,} FLOP on the tensor cores, and the exercise needs {needed:,}."
+        )
+
+    def _spot_check(self, random: Random) -> list[int]:
+        """Run some clusters with real data. Gives those that did not run."""
+        arguments, clusters = self._arguments, self._program.clusters
+        affordable = int(_SPOT_FLOPS * clusters // max(self._modelled.flops, 1))
+        count = min(max(affordable, 1), _SPOT_CLUSTERS)
+        order = random.sample(range(clusters), clusters)
+        if count > 1:  # the last cluster has the ragged edge
+            order = sorted(order, key=lambda cluster: cluster != clusters - 1)
+        arguments.poison()
+        # Clusters that write nothing prove nothing, so go on to others.
+        while order and all(arguments.unwritten(name).all() for name in self._exercise.outputs):
+            chosen, order, count = sorted(order[:count]), order[count:], count * 4
+            self._run(chosen)
+            if self._found.failed:
+                return order
+        if wrong := arguments.changed_input() or arguments.sampled_mismatch(random):
+            self._found.findings.insert(0, wrong)
+        return order
+
+    def _run(self, clusters: list[int]) -> None:
+        arch, sms = self._exercise.arch, machine_size(self._exercise, self._shape)
+        with self._flows.watching():
+            run = simulator.simulate(
+                self._program, *self._arguments, arch=arch, sms=sms, clusters=clusters
+            )
+        self._found.findings[:0] = run.findings
+        self._found.notes += run.notes
+
+    def _judge_dataflow(self) -> tuple[Finding | None, list[Finding | None]]:
+        """Tensor-core work that is lacking once idle work is left out, and each technique."""
+        whole = traced(self._modelled, Dataflow(self._program, self._flows, self._names))
+        busy = without_idle_work(whole)
+        if lacking := self._flops_left_out(busy):
+            return self._blaming(lacking, busy), []
+        missing: list[Finding | None] = []
+        for technique in self._exercise.techniques:
+            # Idle work earns nothing, but it costs what it costs on a card.
+            if words := technique.missing(whole, self._shape):
+                missing.append(Finding("technique", words))
+            elif words := technique.missing(busy, self._shape):
+                missing.append(self._blaming(Finding("technique", words), busy))
+            else:
+                missing.append(None)
+        return None, missing
+
+    def _blaming(self, finding: Finding, busy: Traced) -> Finding:
+        self._blames_idle_work = True
+        largest = sorted(busy.idle, key=lambda use: -(use.flops or use.bytes or 128 * use.count))
+        places = list(dict.fromkeys(use.location for use in largest if use.location))
+        opening = f"{finding.message} What carries no input to the output does not count:"
+        return located(finding.kind, opening, places[:_MOST_IDLE_LINES])
+
+
+def _lacking(message: str) -> Finding:
+    return Finding("wrong-result", f"At the timed shape, the kernel {message}")
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
