@@ -52,7 +52,8 @@ def patient(n, stride=1, pitch=1, ctas=1056):
 stopwatches(patient)
 
 # %% [markdown]
-# Each row is a true reading of something. Only the last is the kernel as a model's layer meets it.
+# Each of the five is a true reading of something. Only the cold one is the kernel as a layer of a
+# network meets it, and that is what the course's model estimates.
 #
 # - **A launch does not wait.** It puts the kernel in a queue and returns, so the host's clock times
 #   only that. Waiting for the card cures it, but adds the cost of the launch and of the wait.
@@ -187,7 +188,7 @@ profiles(patient)
 #
 # You can time a kernel so that the number means something, and go from a profile to a cause. You
 # have also seen what to expect of the model. It counts sectors and wavefronts by the card's own
-# rules, so those agree. Its times are estimates, which are good for ranking designs and no
-# substitute for the last measurement on a card.
+# rules, so those agree, but for a few percent of extra wavefronts on the card. Its times are
+# estimates, which are good for ranking designs and no substitute for a last measurement.
 #
 # Module 2 turns to the arrangements of data that tensor cores expect.
