@@ -15,6 +15,7 @@ _HOMES = {
     "simulate": "autograder.simulator",
     "unsupported": "autograder.simulator",
     "chain": "autograder.compiler.chaining",
+    "debug": "autograder.debugger",
     "estimate": "autograder.timing",
     "measure": "autograder.grading.measuring",
     "TensorMap": "autograder.core.tensor_map",

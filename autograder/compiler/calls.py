@@ -20,7 +20,7 @@ _MATH = {
     **{"fabs": "abs", "round": "rint", "nearbyint": "rint", "popcount": "popc"},
     "cuda.fdividef": "div",
 }
-_NO_EFFECT = ("cuda.iket_", "cuda.printf", "cuda.nano_sleep", "cuda.wgmma_noop_barrier", "assume")
+_NO_EFFECT = ("cuda.iket_", "cuda.nano_sleep", "cuda.wgmma_noop_barrier", "assume")
 
 
 def call(evaluator: Evaluator, node: Node) -> Result:

@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm.tirx import transform
 
-from autograder.compiler import calls, collectives, errors, passes  # noqa: F401 (registers)
+from autograder.compiler import calls, collectives, errors, passes, printing  # noqa: F401 (registers)
 from autograder.compiler.chaining import distinctly_named, functions_of
 from autograder.compiler.emitter import split_constant
 from autograder.compiler.expressions import Evaluator, Result

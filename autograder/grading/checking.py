@@ -4,6 +4,7 @@ from typing import Any
 
 from autograder.compiler.parsing import stale_helpers
 from autograder.exercises import UnknownExercise, find
+from autograder.grading.cases import Case
 from autograder.grading.judging import judge
 from autograder.grading.producing import produce
 from autograder.grading.progress import Progress
@@ -22,17 +23,23 @@ def check(exercise_id: str, answer: Any) -> Report:
     if callable(exercise_id):
         raise UnknownExercise('The exercise\'s id comes first: `check("topic.name", answer)`.')
     exercise = find(exercise_id)
+    products: dict[int, str] = {}
+
+    def provide(case: Case) -> str:
+        products[case.seed] = produce(exercise, answer, case.shape, case.seed)
+        return products[case.seed]
+
     try:
         with Progress() as progress:
             report = judge(
                 exercise,
-                lambda case: produce(exercise, answer, case.shape, case.seed),
+                provide,
                 use_card=True,
                 progress=progress.show,
             )
     except KeyboardInterrupt:
         raise Interrupted from None
-    report.answer = answer
+    report.answer, report.products = answer, products
     report.notes[:0] = stale_helpers(answer)
     _latest[exercise.id] = report
     return report

@@ -150,7 +150,8 @@ class _Trial:
         report.findings = [*faults, *each_cause_once([*report.hazards, *hazards])][:MOST_FINDINGS]
         report.rule_notes = each_cause_once([*report.rule_notes, *notes])[:MOST_FINDINGS]
         if not (case.hidden or case.timed) and (faults or case is self.cases[0]):
-            report.shape, report.printed = dict(case.shape), printed
+            report.shape = dict(case.shape)
+            report.printed = printed + (outcome.run.printed if outcome.run else "")
             report.run, report.observed, report.tiles = outcome.run, outcome.observed, outcome.tiles
         if faults and faults[0].kind != "not-started":
             self.award(0, 0, f"failed for {case}")

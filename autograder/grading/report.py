@@ -81,6 +81,7 @@ class Report:
     nvrtc: str | None = None  # the assembler's version, which sets register counts
     answer: Any = None  # set by `check` alone
     rule_notes: list[Finding] = field(default_factory=list)  # broken rules that cost nothing
+    products: dict[int, str] = field(default_factory=dict)  # likewise: by seed, for the debugger
 
     @property
     def points(self) -> float:

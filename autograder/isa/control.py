@@ -78,6 +78,31 @@ FIRST_CTA = define(
     **NO_MEMORY,
 )
 
+# Calls of vprintf. The time model leaves them out, as a finished kernel does.
+PRINT, PRINT_REGISTERS = (
+    define(
+        name,
+        family="printf",
+        section="9.7.12.5",
+        completion=Completion.AT_ISSUE,
+        data="values",
+        issued=False,
+        **NO_MEMORY,
+    )
+    for name in ("printf", "print_registers")
+)
+PRINT_MEMORY = define(
+    "print_memory",
+    family="printf",
+    section="9.7.12.5",
+    reads=Space.EITHER,
+    writes=Space.NONE,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    data="start",
+    issued=False,
+)
+
 # The compiler adds these for the simulator. Each cites the section whose rule it checks.
 CHECK_INDEX = define(
     "check_index",

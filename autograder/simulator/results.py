@@ -76,9 +76,11 @@ class Run:
     trace: list[Step] = field(default_factory=list)
     launch: Launch | None = None
     notes: list[Finding] = field(default_factory=list)  # these cost nothing
+    printed: str = ""  # by the kernel
 
     def __repr__(self) -> str:
-        if self.findings:
-            return "\n\n".join(finding.message for finding in self.findings)
         counted = [f"  {name}: {n:,}" for name, n in sorted(self.counters.items()) if n]
-        return "\n".join(["No findings.", *counted])
+        verdict = [str(each) for each in self.findings] or ["\n".join(["No findings.", *counted])]
+        notes = [f"Note: {note}" for note in self.notes]
+        printed = [f"The kernel printed:\n{self.printed}"] if self.printed else []
+        return "\n\n".join([*verdict, *notes, *printed])

@@ -77,6 +77,7 @@ class Execution:
         except KernelError as error:
             machine.verdicts.stop(error)
         run.findings, run.notes = machine.verdicts.conclusion(), machine.verdicts.notes
+        run.printed = str(machine.verdicts.printed)
         run.usage, run.trace = list(machine.usage.values()), machine.trace
         run.counters = costs.totals(run.usage)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from autograder.compiler.program import Instruction
 from autograder.core.findings import Finding, KernelError, Severity
+from autograder.simulator.printed import Printed
 
 
 class Verdicts:
@@ -16,6 +17,7 @@ class Verdicts:
         self.findings: list[Finding] = []
         self.notes: list[Finding] = []
         self.suspicions: list[Finding] = []
+        self.printed = Printed()
         self._causes: set[tuple[object, ...]] = set()
         self._asked: set[tuple[str, Instruction]] = set()
 

@@ -1,5 +1,6 @@
 """What a kernel compiles to."""
 
+from functools import lru_cache
 from typing import Any
 
 from jupyterlab_pygments import JupyterStyle
@@ -14,7 +15,7 @@ from autograder.views.theme import Picture, tag, themed
 
 _LANGUAGES = {"Lowered TIRx": "python", "CUDA": "cuda", "PTX": "ptx", "SASS": "text"}
 _FORMATTER = HtmlFormatter(nowrap=True, style=JupyterStyle)
-_STYLE = (
+STYLE = (
     "\n".join(_FORMATTER.get_token_style_defs(".tirx .listing"))
     + """
 .tirx.tirx pre.listing {
@@ -24,8 +25,9 @@ _STYLE = (
 )
 
 
+@lru_cache(16)
 def highlighted(code: str, language: str) -> Markup:
-    return Markup(highlight(code, get_lexer_by_name(language), _FORMATTER))
+    return Markup(highlight(code, get_lexer_by_name(language, stripnl=False), _FORMATTER))
 
 
 def generated_code(kernel: Any, arch: str = "sm_100a") -> Picture:
@@ -52,5 +54,5 @@ def generated_code(kernel: Any, arch: str = "sm_100a") -> Picture:
         )
         for name, text in listings.items()
     ]
-    html = themed(tag("p", summary), sections, style=_STYLE)
+    html = themed(tag("p", summary), sections, style=STYLE)
     return Picture(html, "\n\n".join([summary, *listings.values()]))

@@ -11,6 +11,7 @@ _VIEWS = {
     ("autograder.grading.report", "Report"): ("report", "render"),
     ("autograder.simulator.results", "Run"): ("runs", "render_run"),
     ("autograder.timing.results", "Estimate"): ("runs", "render_estimate"),
+    ("autograder.debugger.trails", "Trail"): ("debugger", "render_trail"),
 }
 
 
@@ -21,6 +22,11 @@ def register() -> None:
         for (module, name), view in _VIEWS.items():
             html = shell.display_formatter.formatters["text/html"]
             html.for_type_by_name(module, name, _drawing(*view))
+        shell.display_formatter.mimebundle_formatter.for_type_by_name(
+            "autograder.debugger.session",
+            "Debugger",
+            lambda debugger, **_: import_module("autograder.views.debugger").show(debugger),
+        )
         if os.environ.get("NBGRADER_VALIDATING"):
             shown = shell.display_formatter.ipython_display_formatter
             shown.for_type_by_name("autograder.grading.report", "Report", _validated)

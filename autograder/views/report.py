@@ -4,6 +4,7 @@ from ftfy.fixes import fix_surrogates
 from markupsafe import Markup
 
 from autograder.grading import Report, patterns
+from autograder.grading.cases import Case
 from autograder.views import runs, timeline
 from autograder.views.theme import table, tag, themed
 
@@ -43,7 +44,7 @@ def render(report: Report) -> Markup:
         tag("strong", f"{report.score:g} / {report.points:g}"),
         class_="verdict",
     )
-    printed = [tag("summary", "Your code printed"), tag("pre", report.printed)]
+    case = f", for {Case(report.shape, 0)}" if report.shape else ""
     body = tag(
         "div",
         heading,
@@ -53,12 +54,21 @@ def render(report: Report) -> Markup:
         tag("p", tag("strong", report.measured)) if report.measured else None,
         runs.profile(report.estimate, report.reference) if report.estimate else None,
         (tag("p", runs.prose(note), class_="muted") for note in report.notes),
-        tag("details", printed, open=True) if report.printed else None,
+        runs.printed(f"Your code printed{case}", report.printed),
+        _way_inside(report),
         class_="report",
         style=f"--tone:var(--{tone})",
     )
     page = themed(body, style=_STYLE + runs.STYLE + (timeline.STYLE if report.estimate else ""))
     return Markup(fix_surrogates(page))  # a student's text can hold halves, which no file can
+
+
+def _way_inside(report: Report) -> Markup | None:
+    """Saved feedback has no answer to run again."""
+    if report.correct or not (report.answer and report.run and report.run.launch):
+        return None
+    call = f'`from autograder import debug; debug("{report.id}")`'
+    return tag("p", runs.prose(f"To look inside this run: {call}"), class_="muted")
 
 
 def _parts(report: Report) -> Markup:

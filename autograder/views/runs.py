@@ -15,11 +15,21 @@ from autograder.views import timeline
 from autograder.views.theme import join, meter, table, tag, themed
 
 _MOST_LINES = 30
+_NOT_FAULTS = ("not-started", "technique", "slow")
+_SEVERITIES = {
+    "fault": ("Fault", "This is wrong, hangs, is illegal or races."),
+    "hazard": ("Hazard", "This breaks a rule that cards usually forgive."),
+    "note": ("Note", "Worth knowing. It is no finding."),
+}
 STYLE = """
 .tirx .finding { margin: 8px 0; padding: 6px 10px; background: var(--panel); }
 .tirx .finding { border-left: 3px solid var(--bad); overflow-wrap: break-word; }
-.tirx .finding:is(.slow, .technique) { border-left-color: var(--partial); }
-.tirx .finding.not-started { border-left-color: var(--grey); }
+.tirx .finding:is(.slow, .technique, .hazard) { border-left-color: var(--partial); }
+.tirx .severity { float: left; margin: 4px 8px 0 0; padding: 0 6px; border-radius: 3px; }
+.tirx .severity { font-weight: 600; box-shadow: inset 0 0 0 1px var(--muted); }
+.tirx.tirx pre.printed { max-height: 240px; overflow: auto; padding: 4px 8px; }
+.tirx.tirx pre.printed { background: var(--panel); }
+.tirx .finding:is(.not-started, .note) { border-left-color: var(--grey); }
 .tirx.tirx .finding pre { padding: 0 0 0 12px; border: 0; }
 .tirx .evidence { display: grid; grid-template-columns: fit-content(40%) minmax(0, 1fr); }
 .tirx .evidence { gap: 4px 16px; margin: 6px 0 6px 12px; align-items: baseline; }
@@ -40,7 +50,7 @@ def findings(found: Iterable[Finding]) -> Markup:
 
 
 def _finding(finding: Finding) -> Markup:
-    parts: list[object] = []
+    parts: list[object] = [_severity(finding)]
     rows = list(finding.evidence)
     lines = filter(None, finding.message.splitlines())
     for indented, group in groupby(lines, lambda line: line.startswith("  ")):
@@ -52,7 +62,19 @@ def _finding(finding: Finding) -> Markup:
         rows = []
     shown = {row.location for row in finding.evidence}
     parts.append(_evidence([Evidence("", p) for p in finding.locations if p not in shown]))
-    return tag("div", parts, class_=f"finding {finding.kind}")
+    return tag("div", parts, class_=f"finding {finding.kind} {finding.severity}")
+
+
+def _severity(finding: Finding) -> Markup | None:
+    if finding.kind in _NOT_FAULTS:
+        return None
+    name, meaning = _SEVERITIES[finding.severity]
+    return tag(
+        "span",
+        name,
+        class_="severity",
+        title=meaning + f" Rule: {finding.rule}." * bool(finding.rule),
+    )
 
 
 def _evidence(rows: Sequence[Evidence]) -> Markup | None:
@@ -66,12 +88,18 @@ def _evidence(rows: Sequence[Evidence]) -> Markup | None:
 
 
 def render_run(run: Run) -> Markup:
+    remarks = findings(run.notes), printed("The kernel printed", run.printed)
     if run.findings:
-        return themed(findings(run.findings), style=STYLE)
+        return themed(findings(run.findings), remarks, style=STYLE)
     counters = [(n.replace("_", " "), f"{c:,}") for n, c in sorted(run.counters.items()) if c]
     launch = run.launch and f" {run.launch.ctas:,} CTAs of {run.launch.threads} threads."
     opening = tag("p", tag("strong", "No findings."), launch)
-    return themed(opening, table((), counters), by_line(run.usage), style=STYLE)
+    return themed(opening, remarks, table((), counters), by_line(run.usage), style=STYLE)
+
+
+def printed(heading: str, text: str) -> Markup | None:
+    shown = tag("pre", text, class_="printed")
+    return tag("details", tag("summary", heading), shown, open=True) if text else None
 
 
 def render_estimate(estimate: Estimate) -> Markup:

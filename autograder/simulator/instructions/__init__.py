@@ -9,6 +9,7 @@ from autograder.simulator.instructions import (  # noqa: F401
     launch_control,
     loads,
     mbarriers,
+    printing,
     tcgen05_mma,
     tensor_maps,
     tensor_memory,

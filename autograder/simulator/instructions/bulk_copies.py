@@ -157,7 +157,7 @@ def load_box(
         group = op.modifiers["cta_group"]
         places = destinations(target, signal, None if ctas < 0 else ctas, group)
         cta, offset, barrier, event = _deliver(warp, op, places, tile, bound.swizzle, 128)
-        if box.memory.shadow and not box.empty:
+        if (box.memory.shadow or box.memory.watched) and not box.empty:
             box.memory.note_read(event, *box.pieces())
         warp.steps += tile.size // 256
         signalled = {"barrier": barrier.buffer, "slot": barrier.slot}

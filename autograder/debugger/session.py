@@ -1,0 +1,417 @@
+"""The debugger: a place in a recorded run, the ways to move it, and what can be read there."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from autograder.core.findings import Finding, Location
+from autograder.debugger import reading
+from autograder.debugger.dataflow import InMemory, InRegister, Spot
+from autograder.debugger.reading import Tensor
+from autograder.debugger.recording import Barrier, Recording, Step, WarpLog
+from autograder.debugger.stops import DebuggerError, Lines
+from autograder.debugger.trails import Tracer, Trail, Write, counters_at
+from autograder.isa.types import FLOATS
+from autograder.simulator.wording import plural
+
+
+class Rows(list[Any]):
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self)) or "None."
+
+
+class WarpState(NamedTuple):
+    """`state` is not started, ready, waiting or finished."""
+
+    cta: int
+    warp: int
+    state: str
+    location: Location | None
+    waits_for: str = ""
+
+    def __str__(self) -> str:
+        line = f" at {self.location.where}: {self.location.text}" if self.location else ""
+        waiting = f"\n    for {self.waits_for}" * bool(self.waits_for)
+        return f"CTA {self.cta} warp {self.warp} is {self.state}{line}{waiting}"
+
+
+@dataclass(frozen=True, repr=False)
+class Stop:
+    """Where the chosen warp is. The line has not run yet, unless the warp is waiting in it."""
+
+    warp: WarpState
+    iteration: int  # how often it had reached this line before
+    counters: dict[str, int]  # of the loops around the line
+    lanes: list[int]
+
+    @property
+    def location(self) -> Location | None:
+        return self.warp.location
+
+    @property
+    def particulars(self) -> str:
+        parts = [f"iteration {self.iteration}", *(f"{n}={v}" for n, v in self.counters.items())]
+        parts += [plural("lane", self.lanes)] * (len(self.lanes) < 32)
+        return ", ".join(parts) if self.location else ""
+
+    def __repr__(self) -> str:
+        return f"{self.warp}\n    {self.particulars}".rstrip()
+
+
+class Comparison(NamedTuple):
+    expected: np.ndarray
+    wrong: np.ndarray
+
+
+class Debugger:
+    """A finished run that can be looked at from any moment, as one warp sees it.
+
+    `debugger["name"]` gives a variable, a buffer or an argument as a torch tensor.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        sources: Mapping[str, list[str]],
+        arguments: Mapping[str, Tensor],
+        comparisons: Mapping[str, Comparison],
+        title: str,
+    ) -> None:
+        self.recording, self.sources, self.title = recording, sources, title
+        self.arguments, self.comparisons = arguments, comparisons
+        self.findings: list[Finding] = recording.run.findings
+        self.printed = recording.run.printed
+        self.lines, self.tracer = Lines(recording), Tracer(list(arguments.values()))
+        self.view: Any = None  # a widget, once one shows it
+        self.time, self.chosen = recording.steps[0].time, recording.steps[0].warp
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.title, *map(str, self.findings), repr(self.where())])
+
+    def _move(self, time: int, warp: WarpLog) -> Stop:
+        self.time, self.chosen = time, warp
+        if self.view:
+            self.view.moved()
+        return self.where()
+
+    def go_to(self, place: Write | Step) -> Stop:
+        """Stop before one of a trail's writes."""
+        if not (step := place.step if isinstance(place, Write) else place):
+            raise DebuggerError("No line wrote this value, so there is nowhere to go.")
+        return self._move(step.time, step.warp)
+
+    def stop_at(
+        self,
+        line: int | str | Location,
+        *,
+        cta: int | None = None,
+        warp: int | None = None,
+        iteration: int = 0,
+        after: bool = False,
+        file: str = "",
+        launch: int | None = None,
+        **counters: int,
+    ) -> Stop:
+        """Stop before a line, given by its number or some of its text, or just `after` it.
+
+        `iteration` counts a warp's visits to the line from 0, or back from -1. `k=2` counts only
+        those where the loop counter `k` is 2. The CTA and the warp stay, if they run the line.
+        """
+        location = line if isinstance(line, Location) else self.lines.find(line, file)
+        warps = sorted(
+            self._warps(cta, warp, launch),
+            key=lambda w: (w.cta is not self.chosen.cta, w is not self.chosen),
+        )
+        step = self.lines.visit(location, warps, iteration, counters)
+        if not after:
+            return self.go_to(step)
+        later = (s for s in step.warp.steps if s.time > step.time)
+        past = next((s for s in later if location not in s.line.stack or s.enters(location)), None)
+        return self._move(past.time if past else self.recording.end, step.warp)
+
+    def select(
+        self, cta: int | None = None, warp: int | None = None, launch: int | None = None
+    ) -> Stop:
+        """Look at another warp now, or at its first line if its CTA has not begun."""
+        now = self.chosen
+        chosen = min(
+            self._warps(cta, warp, launch),
+            key=lambda w: (
+                w.cta is not now.cta,
+                w.cta.launch != now.cta.launch,
+                w.index != now.index,
+            ),
+        )
+        begun = any(w.step_at(self.time) for w in chosen.cta.warps) or not chosen.steps
+        return self._move(self.time if begun else chosen.steps[0].time, chosen)
+
+    def _warps(self, cta: int | None, warp: int | None, launch: int | None) -> list[WarpLog]:
+        warps = [each for log in self.recording.ctas for each in log.warps]
+        for noun, wanted, number in (
+            ("launch", launch, lambda w: w.cta.launch),
+            ("CTA", cta, lambda w: w.cta.number),
+            ("warp", warp, lambda w: w.index),
+        ):
+            if not (kept := [each for each in warps if wanted in (None, number(each))]):
+                known = plural(noun, map(number, warps))
+                raise DebuggerError(f"The run has {known}, and no {noun} {wanted!r}.")
+            warps = kept
+        return warps
+
+    def _stops(self, into: bool) -> list[Step]:
+        steps = self.chosen.steps
+        return [s for s in steps if into or not s.line.own or s.enters(s.line.own)]
+
+    def step(self, count: int = 1, *, into: bool = False) -> Stop:
+        """Run until the chosen warp reaches its next line. `into` stops in the kit too."""
+        if count < 1:
+            return self.back(-count, into=into) if count else self.where()
+        later = [step.time for step in self._stops(into) if step.time > self.time]
+        last = self.recording.end if self.where().warp.state != "finished" else self.time
+        ends = later and not self.chosen.steps[-1].line.stack
+        time = later[count - 1] if count <= len(later) else later[-1] if ends else last
+        return self._move(time, self.chosen)
+
+    def back(self, count: int = 1, *, into: bool = False) -> Stop:
+        """Undo the run as far as the chosen warp's previous line."""
+        if count < 1:
+            return self.step(-count, into=into)
+        earlier = [step.time for step in self._stops(into) if step.time < self.time]
+        return self._move(earlier[-count:][0] if earlier else self.time, self.chosen)
+
+    def to_start(self) -> Stop:
+        return self.go_to((self.chosen.steps or self.recording.steps)[0])
+
+    def to_end(self) -> Stop:
+        return self._move(self.recording.end, self.chosen)
+
+    def to_finding(self, number: int = 0) -> Stop:
+        """Go to where a finding showed. For a wrong result, that is the first wrong store."""
+        if not self.findings:
+            raise DebuggerError("The run has no findings.")
+        if not 0 <= number < len(self.findings):
+            raise DebuggerError(f"The run has {plural('finding', range(len(self.findings)))}.")
+        finding, recording = self.findings[number], self.recording
+        if step := recording.found_at.get(finding):
+            return self.go_to(step)
+        if finding.kind == "wrong-result":
+            write = self.follow()[0]
+            return self.go_to(write) if write.step else self.to_end()
+        # The run ended here, so choose a warp that is at one of the finding's lines, or ran it.
+        last = recording.steps[-1].warp
+        warps = [last, *(warp for cta in last.cta.cluster.ctas for warp in cta.warps)]
+        there = (
+            warp
+            for recent in (-1, 0)
+            for place in finding.locations
+            for warp in warps
+            if any(
+                (own := s.line.own) and (own.file, own.line) == (place.file, place.line)
+                for s in warp.steps[recent:]
+            )
+        )
+        return self._move(recording.end, next(there, last))
+
+    def where(self) -> Stop:
+        state, step = self._state_of(self.chosen), self.chosen.step_at(self.time)
+        if not step or not step.line.own:
+            return Stop(state, 0, {}, [])
+        visits = self.lines.visits(step.line.own, self.chosen)
+        lanes = np.arange(32) if step.mask is None else step.mask.nonzero()[0]
+        iteration = sum(visit.time <= self.time for visit in visits) - 1
+        return Stop(state, iteration, counters_at(step, int(lanes[0])), lanes.tolist())
+
+    def _state_of(self, warp: WarpLog) -> WarpState:
+        step, waits_for = (
+            warp.step_at(self.time),
+            warp.cta.cluster.at(self.time).waits.get(warp, ""),
+        )
+        if not step:
+            return WarpState(warp.cta.number, warp.index, "not started", None)
+        state = "finished" if not step.line.stack else "waiting" if waits_for else "ready"
+        return WarpState(warp.cta.number, warp.index, state, step.line.own, waits_for)
+
+    def warps(self) -> Rows:
+        """Each warp of the chosen cluster: its line, and what it waits for."""
+        ctas = self.chosen.cta.cluster.ctas
+        return Rows(self._state_of(warp) for cta in ctas for warp in cta.warps)
+
+    def barriers(self) -> list[Barrier]:
+        """The chosen cluster's barriers that have been set up or used."""
+        return Rows(self.chosen.cta.cluster.at(self.time).barriers)
+
+    def visible(self) -> dict[str, Tensor]:
+        return {**self.arguments, **reading.visible(self.chosen, self.time)}
+
+    def names(self) -> list[str]:
+        """All that can be read here."""
+        return list(self.visible())
+
+    def variables(self) -> dict[str, torch.Tensor]:
+        """The chosen warp's scalars, each with a value for every lane."""
+        scalars = (name for name, tensor in self.visible().items() if not tensor.declaration.shape)
+        return {name: self[name] for name in scalars}
+
+    def tensor(self, name: str) -> Tensor:
+        """`cta.sums` may be known as `cta_sums` or `sums`, since TVM keeps only some names."""
+        visible = self.visible()
+        spelt = {known.replace(".", "_"): known for known in visible}
+        parts = str(name).split(".")
+        for wanted in ("_".join(parts[first:]) for first in range(len(parts))):
+            ending = [known for flat, known in spelt.items() if flat.endswith(f"_{wanted}")]
+            if wanted in spelt or len(ending) == 1:
+                return visible[spelt.get(wanted) or ending[0]]
+        near = get_close_matches(str(name), visible, 1)
+        raise DebuggerError(
+            f"Nothing is called {name!r} here"
+            + (f": did you mean {near[0]!r}? " if near else ". ")
+            + f"This warp has {', '.join(visible)}. A variable exists once its line has run."
+        )
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        return _to_torch(reading.read(self.tensor(name), self.chosen, self.time))
+
+    def by_thread(self, name: str, warps: Iterable[int] | None = None) -> torch.Tensor:
+        """A variable in all threads of the warpgroup, or of `warps`, as each reaches this line."""
+        declaration, first = self.tensor(name).declaration, self.chosen.index // 4 * 4
+        if declaration.space != "register" or declaration.group:
+            return self[name]
+        own, parts = self.chosen.cta, []
+        for index in range(first, min(first + 4, len(own.warps))) if warps is None else warps:
+            (other,) = self._warps(own.number, index, own.launch)
+            time = reading.same_place(other, self.chosen, self.time)
+            if not (tensor := reading.visible(other, time).get(declaration.name)):
+                raise DebuggerError(
+                    f"Warp {index} has no {name!r} here. Choose some with `warps=`."
+                )
+            parts.append(reading.read(tensor, other, time))
+        return _to_torch(np.ma.concatenate(parts))
+
+    @property
+    def results(self) -> dict[str, torch.Tensor]:
+        """The arguments as the run left them."""
+        tensors, end = self.arguments.items(), self.recording.end
+        return {name: _to_torch(reading.read(t, self.chosen, end)) for name, t in tensors}
+
+    @property
+    def expected(self) -> dict[str, torch.Tensor]:
+        return {name: torch.tensor(each.expected) for name, each in self.comparisons.items()}
+
+    def wrong(self, name: str = "") -> list[tuple[int, ...]]:
+        """The indices of an output's wrong elements."""
+        return list(map(tuple, np.argwhere(self.comparisons[self._output(name)].wrong).tolist()))
+
+    def _output(self, name: str) -> str:
+        if not self.comparisons:
+            raise DebuggerError(
+                "Nothing is known to be wrong: give `debug` the `expected=` values."
+            )
+        if name and name not in self.comparisons:
+            raise DebuggerError(f"Only {', '.join(self.comparisons)} can be wrong, not {name!r}.")
+        return name or max(self.comparisons, key=lambda n: bool(self.comparisons[n].wrong.any()))
+
+    def follow(self, name: str = "", *index: Any, lane: int | None = None) -> Trail:
+        """Who wrote an element, and from what, as far back as it goes.
+
+        With no index it is the first wrong element. An argument is followed from the end of the
+        run, and anything else from here. A thread's own variable is followed in `lane`.
+        """
+        index = tuple(index[0]) if len(index) == 1 and np.ndim(index[0]) else index
+        if not name or not index and name in self.comparisons:
+            name = self._output(name)
+            if not (wrong := self.comparisons[name].wrong).any():
+                raise DebuggerError(
+                    f"No element of `{name}` is wrong. Give an index to follow one."
+                )
+            index = np.unravel_index(wrong.argmax(), wrong.shape)
+        tensor = self.tensor(name)
+        shape = tensor.declaration.shape
+        if len(index) != len(shape) or not all(
+            -n <= int(i) < n for i, n in zip(index, shape, strict=True)
+        ):
+            given = tuple(map(int, index))
+            raise DebuggerError(f"`{name}` has shape {shape}, and no element {given}.")
+        element = int(np.ravel_multi_index(tuple(map(int, index)), shape, "wrap")) if shape else 0
+        trail = self.tracer.trail(self._spot(tensor, element, lane))
+        if comparison := self.comparisons.get(tensor.declaration.name):
+            right = reading.shown(comparison.expected.flat[element])
+            verdict = f"should be {right}" if comparison.wrong.flat[element] else "is right"
+            trail.summary = f"`{trail[0].name}` {verdict}. {trail.summary}".strip()
+        return trail
+
+    def _spot(self, tensor: Tensor, element: int, lane: int | None) -> Spot:
+        declaration, warp, time = tensor.declaration, self.chosen, self.time
+        offset, size = tensor.start + int(declaration.offsets[element]), declaration.itemsize
+        if tensor.store:
+            time = self.recording.end if declaration.space == "global" else time
+            return InMemory(tensor.store, offset, size, time)
+        if declaration.group:
+            first = warp.index * 32 // declaration.group * declaration.group
+            index, lane = divmod(first + int(declaration.threads[element]), 32)
+            warp = warp.cta.warps[index]
+            time = reading.same_place(warp, self.chosen, time)
+        elif lane is None:
+            lane = next(iter(self.where().lanes), 0)
+        if not 0 <= lane < 32:
+            raise DebuggerError(f"A warp has lanes 0 to 31, and no lane {lane}.")
+        cell, offset = divmod(offset, reading.bytes_in(tensor.registers[0].dtype))
+        return InRegister(warp, lane, tensor.registers[cell], offset, size, time)
+
+    def first_nan(self) -> Trail:
+        """Follow a NaN or an infinity to the line that first made one, and stop there.
+
+        It is one that reached an output, if any did: masks make infinities on purpose.
+        """
+        spot = self._non_finite_output() or self._non_finite_variable()
+        if not spot:
+            return Trail([], "No output or variable ever holds a NaN or an infinity.", self.tracer)
+        trail = self.tracer.trail(spot)
+        if spot.time < self.recording.end:
+            trail.summary = f"No output is NaN or infinite. {trail.summary}"
+        if stop := next((write for write in reversed(trail) if write.step), None):
+            self.go_to(stop)
+        return trail
+
+    def _non_finite_output(self) -> Spot | None:
+        for name, tensor in self.arguments.items():
+            store, declaration = tensor.store, tensor.declaration
+            if store and store.writes and declaration.dtype in FLOATS:
+                written = np.zeros(store.data.size, bool)
+                for write in store.writes:
+                    written[write.addresses()] = True
+                values = reading.read(tensor, self.chosen, self.recording.end).data.ravel()
+                strange = ~np.isfinite(values) & written[declaration.offsets]
+                strange &= (
+                    self.comparisons[name].wrong.ravel() if name in self.comparisons else True
+                )
+                if strange.any():
+                    return self._spot(tensor, int(strange.argmax()), None)
+        return None
+
+    def _non_finite_variable(self) -> Spot | None:
+        records = [r for cta in self.recording.ctas for warp in cta.warps for r in warp.assignments]
+        for record in sorted(records, key=lambda record: record.time):
+            for register, value in zip(record.about.registers, record.values, strict=True):
+                if register.dtype in FLOATS and not (finite := np.isfinite(value)).all():
+                    lanes = record.lanes[~np.broadcast_to(finite, 32)[record.lanes]]
+                    if lanes.size:
+                        size = reading.bytes_in(register.dtype)
+                        return InRegister(
+                            record.warp, int(lanes[0]), register, 0, size, record.time + 1
+                        )
+        return None
+
+
+def _to_torch(values: Any) -> torch.Tensor:
+    """What was never set is NaN, or -1 for an integer. Torch has few unsigned operations."""
+    name = values.dtype.name
+    if name not in FLOATS:
+        return torch.tensor(
+            values.filled(False) if name == "bool" else values.astype(np.int64).filled(-1)
+        )
+    wide = torch.tensor(values.astype(np.float64).filled(np.nan))
+    return wide.to(getattr(torch, name) if values.itemsize > 1 else torch.float32)

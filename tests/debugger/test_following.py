@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+from tvm.script import tirx as T
+
+from autograder import debug
+from autograder.views.debugger import DebuggerWidget, render_trail
+from tests.debugger.kernels import debugging, softmax, softmax_problem
+
+
+def test_a_wrong_element_leads_to_its_thread_its_line_and_its_inputs():
+    a, b, expected = softmax_problem()
+    expected[1, 3, 2] += 1
+    d = debug(softmax, a, b, expected={"B": expected})
+    assert d.wrong() == [(1, 3, 2)] and d.findings[0].kind == "wrong-result"
+    assert d.where().location.text.startswith("B[cta, t, j]") and d.where().counters == {"j": 2}
+    trail = d.follow()
+    assert [(write.name, write.cta, write.thread) for write in trail] == [
+        ("B[1, 3, 2]", 1, 3),
+        ("staged[60, 2]", 1, 60),
+        ("powers[2]", 1, 60),
+        ("A[1, 60, 2]", None, None),
+    ]
+    powers = np.exp(a[1, 60])
+    inputs = {each.name: each.value for each in trail[1].inputs}
+    assert inputs == pytest.approx({"powers[2]": powers[2], "inverse": 1 / powers.sum()})
+    total = trail.follow("inverse")[1]
+    assert (total.name, total.counters) == ("total", {"j": 3})
+    assert total.lines[0].text == "add_to(total, powers[j])"
+
+
+def test_a_nan_is_traced_to_the_overflow_behind_it():
+    a, b, _ = softmax_problem()
+    assert not debug(softmax, a, b).first_nan()
+    a[1, 40, 1] = 100
+    d = debug(softmax, a, b)
+    trail = d.first_nan()
+    assert math.isnan(trail[0].value) and "NaN is first made" in trail.summary
+    assert (trail.origin.name, trail.origin.thread) == ("powers[1]", 40)
+    assert d.where().location.text == "powers[j] = T.exp(A[cta, t, j])"
+
+
+def test_a_shuffled_value_is_followed_into_its_lane():
+    @T.prim_func
+    def kernel(A: T.Buffer((32,), "float32"), B: T.Buffer((32,), "float32")):
+        T.device_entry()
+        T.cta_id([1])
+        t = T.thread_id([32])
+        mine = A[t]
+        theirs = T.tvm_warp_shuffle(T.uint32(0xFFFFFFFF), mine, (t + 5) % 32, 32, 32)
+        T.cuda.printf("%d", t)
+        B[t] = theirs
+
+    d = debug(kernel, np.arange(32, dtype="f4"), np.zeros(32, "f4"))
+    assert [write.name for write in d.follow("B", 2)] == ["B[2]", "theirs", "mine", "A[7]"]
+
+    widget = DebuggerWidget(d)
+    for tab in ("Findings", "Warps", "Barriers", "Variables", "Tensors", "Trail", "Printed"):
+        for move in ("start", "step", "end"):
+            widget.act(move)
+            widget.act("tab", tab)
+            assert 'class="refused">' not in widget.html
+    widget.act("element", "B 0 2")
+    assert "in lane 7" in widget.html and "in lane 7" in render_trail(d.follow("B", 2))
+    widget.act("tensor", "<script>")
+    assert "<script>" not in widget.html
+
+
+@pytest.mark.slow
+def test_a_sum_is_followed_through_tma_and_tensor_memory_to_each_block_of_k():
+    skipping = ("accum=k > 0, dispatch", "accum=k > 1, dispatch")
+    d = debugging("clinic.wide", skipping)
+    trail = d.follow("D", 9, 200)
+    names = [write.name for write in trail]
+    assert names[:5] == [
+        "D[9, 200]",
+        "cta.staging[0, 9, 8]",
+        "values[9, 8]",
+        "exact[9, 8]",
+        "sums[9, 200]",
+    ]
+    products = [write for write in trail if write.name == "sums[9, 200]"]
+    assert [write.counters["k"] for write in products] == [6, 5, 4, 3, 2, 1]
+    assert "afresh" in products[-1].remark
+    assert "read A[0:128, 64:128]" in products[-1].inputs[0].remark
+    assert names[-2:] == ["cta.A[0, 9, 0]", "A[9, 64]"]
+
+
+@pytest.mark.slow
+def test_the_minus_infinity_of_a_mask_is_not_blamed_for_another_nan():
+    d = debugging("attention.causal")
+    assert d.first_nan().summary.startswith("No output is NaN")
