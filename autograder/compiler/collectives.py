@@ -158,7 +158,8 @@ def _cluster_sync(ev: Evaluator, node: Node) -> None:
 def _mbarrier_wait(ev: Evaluator, node: Node, barrier: Node, phase: Node) -> None:
     pointer = ev.pointer(barrier)
     operands: dict[str, Any] = {"addr": ev.scalar(barrier), "phase": ev.scalar(phase)}
-    ev.emit.instruction("mbarrier_wait", {}, operands, target=pointer.target)
+    scope = {"scope": "cluster"} if node[2].endswith("cluster") else {}
+    ev.emit.instruction("mbarrier_wait", scope, operands, target=pointer.target)
 
 
 @builtin("cuda.thread_fence")

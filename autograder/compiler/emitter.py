@@ -183,7 +183,7 @@ class Emitter:
 
     def write(self, register: Register, value: Value) -> None:
         self.known[register] = value
-        self.block.append(Write(register, value))
+        self.block.append(Write(register, value, self.location))
 
     def special(self, name: str) -> Value:
         """A special register, such as tid.x, or a scalar argument."""

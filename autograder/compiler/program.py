@@ -57,6 +57,7 @@ class Read:
 class Write:
     register: Register
     value: Value
+    location: Location | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -363,7 +363,7 @@ class _Recorder:
 
     def _note_findings(self, machine: Machine) -> None:
         verdicts, steps = machine.verdicts, self._logs[self._last].steps if self._last else []
-        found = verdicts.suspicions + verdicts.findings + verdicts.notes
+        found = verdicts.so_far
         if len(found) != self._verdicts and steps:
             self._verdicts = len(found)
             for finding in found:

@@ -82,6 +82,9 @@ class Workspace:
 
     @T.inline
     def _allocate(self) -> None:
+        if self.cluster > 1:  # a pair may allocate only once both CTAs have started
+            T.ptx["barrier.cluster.arrive.relaxed.aligned"]()
+            T.ptx["barrier.cluster.wait.aligned"]()
         if self.warpgroup == 0 and self.warp == 0:
             T.ptx[f"tcgen05.alloc.cta_group::{self.cluster}.sync.aligned.shared::cta.b32"](
                 self.sums_address.ptr_to([0]), T.uint32(self.columns)

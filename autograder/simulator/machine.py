@@ -1,5 +1,6 @@
 """The state of a launch: its clusters, CTAs and warps."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,13 +19,14 @@ from autograder.compiler.program import (
 from autograder.core.findings import KernelError
 from autograder.isa.record import Space
 from autograder.isa.types import BITS
-from autograder.simulator import flows, wording
+from autograder.simulator import collectives, flows, wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
-from autograder.simulator.lanes import Lanes
-from autograder.simulator.memories import GlobalMemory, SharedMemory, TensorMemory
-from autograder.simulator.order import Clock, Event, History, join
+from autograder.simulator.memories import TMEM_COLUMNS, GlobalMemory, SharedMemory, TensorMemory
+from autograder.simulator.order import RAN, Clock, Event, History
+from autograder.simulator.outline import Outline
 from autograder.simulator.results import Step, Usage
 from autograder.simulator.stream import Stream
+from autograder.simulator.threads import ALL_LANES, Threads, Track
 from autograder.simulator.usage import Ledger, tally
 from autograder.simulator.verdicts import Verdicts
 
@@ -81,7 +83,7 @@ class Machine:
         self.verdicts = Verdicts()
         self.flows = flows.current.get()
         self.stolen: set[int] = set()  # clusters that cluster launch control cancelled
-        self.published: dict[int, Clock] = {}  # released through an address, by atomics
+        self.published: dict[tuple[int, Any], Clock] = {}  # released, by address and scope
         self.plans: dict[Any, Any] = {}  # what instructions work out once for given operands
         self.steps = 0
         instructions = [s for s in walk(program.body) if isinstance(s, Instruction)]
@@ -101,8 +103,9 @@ class Machine:
             written.add(slot.buffer if isinstance(slot, BoundMap) else slot)
         return written
 
-    def suspect(self, error: KernelError) -> None:
-        self.verdicts.suspect(error)
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.program)
 
 
 def _narrowest_accesses(instructions: list[Instruction]) -> dict[str, int]:
@@ -129,6 +132,15 @@ class Wait:
     advice: Callable[[], str] = lambda: ""
     polling: bool = False
     on_cta_barrier: bool = False
+    barrier: Any = None  # the mbarrier, if it is one
+    fault: Callable[[], KernelError | None] = lambda: None  # what to report if it never ends
+
+
+@dataclass
+class Fence:
+    event: Event
+    lanes: int
+    seen: Clock  # by those lanes, then
 
 
 @dataclass
@@ -136,6 +148,8 @@ class Rendezvous:
     """A named or cluster barrier."""
 
     arrived: "list[Warp]" = field(default_factory=list)
+    arrivals: list[Event] = field(default_factory=list)
+    earlier_arrivals: list[Event] = field(default_factory=list)  # of its last use
     expected: int | None = None  # threads; None for all that are still running
     first: Instruction | None = None
     gathered: Clock = field(default_factory=dict)
@@ -149,6 +163,7 @@ class Rendezvous:
     def complete(self) -> None:
         self.outcomes.append((self.gathered, self.votes))
         self.gathered, self.votes, self.arrived = {}, [], []
+        self.earlier_arrivals, self.arrivals = self.arrivals, []
 
 
 class Cluster:
@@ -161,14 +176,23 @@ class Cluster:
         self.remote_accesses: dict[tuple[Cta, int], Event] = {}
         self.last_stolen = index
         self.progress = 0  # counts the things that can end a polling loop
+        self.signals_narrowly = False  # an mbarrier has been used between CTAs at CTA scope
+
+    def outscoped(self, access: Event) -> bool:
+        """Whether only such an mbarrier can have shown a thread's access to another CTA."""
+        if not self.signals_narrowly or access.warp.cta.cluster is not self:
+            return False
+        outcomes = self.barrier.outcomes
+        return not outcomes or outcomes[-1][0].get(access.actor, 0) < access.time
 
     def retire(self) -> None:
         """Events keep their warps alive for later findings, so let go of all that is large."""
         for cta in self.ctas:
-            del cta.shared, cta.mbarriers, cta.barriers
+            del cta.shared, cta.mbarriers, cta.barriers, cta.fences
             vars(cta).pop("tensor", None)
         for warp in self.warps:
-            del warp.clock, warp.queues, warp.events
+            del warp.clock, warp.strands, warp.tensor_fenced, warp.observed
+            del warp.queues, warp.events, warp.free_passes, warp.last_barrier
 
 
 class Cta:
@@ -181,8 +205,14 @@ class Cta:
         self.barriers: dict[int, Rendezvous] = {}
         self.mbarriers: dict[int, Any] = {}
         self.allocations: dict[int, tuple[int, Event]] = {}  # first TMEM column -> count, who
-        self.freed: Event | None = None
-        self.may_allocate = True
+        self.freed: dict[int, tuple[int, Event]] = {}
+        self.may_allocate, self.last_columns = True, TMEM_COLUMNS
+        self.paired: dict[Any, list[Event]] = defaultdict(list)  # its halves of a pair's steps
+        self.fences: dict[tuple[Warp, int], Fence] = {}  # each warp's last, by width of scope
+        # The last of each, for advice
+        self.last_flag: Event | None = None
+        self.empty_commit: Event | None = None
+        self.undefined_shuffle: Event | None = None
 
     @cached_property
     def tensor(self) -> TensorMemory:
@@ -199,24 +229,27 @@ class Queue:
         self.registers: dict[int, dict[str, Any]] = {}  # group -> what its wgmmas hold
 
 
-class Warp(Lanes):
+class Warp(Threads):
     count = 1  # of the CTAs that it stands for in usage records
 
     def __init__(self, cta: Cta, index: int) -> None:
         self.cta, self.index, self.machine = cta, index, cta.machine
-        self.actor = self.machine.history.actor()
-        self.clock: Clock = {self.actor: 1}
-        self.alive = index * 32 + LANES < self.machine.program.threads
-        self.mask = None if self.alive.all() else self.alive
+        super().__init__(self.machine.history, index * 32 + LANES < self.machine.program.threads)
         self.step_limit = MAX_WARP_STEPS // 16
         self.finished = self.returned = False
         self.queues: dict[Any, Queue] = {}
         self.cluster_generation: int | None = None
-        self.registers: tuple[int, Instruction] | None = None  # set by setmaxnreg
-        self.fenced: Clock = {}
-        self.observed: Clock = {}
+        self.budgets: list[tuple[int, Event]] = []  # set by setmaxnreg
+        # What relaxed reads have seen, by source and scope, for a fence to acquire
+        self.observed: dict[tuple[Any, Any], tuple[Clock, Event]] = {}
+        self.tensor_fenced: list[Clock] = []  # known at the last tcgen05.fence::after_thread_sync
         self.unfenced_registers: set[int] | None = None  # written since a wgmma.fence, if any
         self.events: dict[tuple[Instruction, int], Event] = {}
+        # For advice: the time and lanes (0 if relaxed) of signals that ordered less than the warp,
+        # the waits that passed in phase 0, and the mbarrier last waited on
+        self.signals: dict[Instruction, tuple[int, int]] = {}
+        self.free_passes: dict[Instruction, Any] = {}
+        self.last_barrier: Any = None
 
     @property
     def label(self) -> str:
@@ -240,39 +273,41 @@ class Warp(Lanes):
 
     def queue(self, key: Any) -> Queue:
         if key not in self.queues:
-            self.queues[key] = Queue(self.machine.history)
+            queue = self.queues[key] = Queue(self.machine.history)
+            if key == "cp.async":  # each lane sees only its own, as with its plain accesses
+                track = Track(self.machine.history, 0)
+                queue.actor, self.tracks[track.actor] = track.actor, track
         return self.queues[key]
 
-    def event(self, op: Instruction, engine: str = "", actor: int = 0, time: int = 0) -> Event:
+    def event(
+        self, op: Instruction, engine: str = "", actor: int = 0, time: int = 0, pipeline: Any = None
+    ) -> Event:
+        now = self.accesses.time
         if not actor:
-            actor, time = self.actor, self.clock[self.actor]
+            actor, time = self.actor, now
         event = self.events.get((op, actor))
-        if not event or event.time != time:
-            event = self.machine.history.add(Event(actor, time, self, op, engine))
+        if not event or event.time != time or event.issued != now or event.pipeline != pipeline:
+            event = self.machine.history.add(Event(actor, time, self, op, engine, now, pipeline))
             self.events[op, actor] = event
         return event
 
-    def release(self, into: Clock) -> None:
-        join(into, self.clock)
-        self.tick()
+    def signal(self, op: Instruction, into: Clock, lanes: int, ordering: bool) -> None:
+        """Release through a barrier."""
+        if not ordering or not self.is_everyone(lanes):
+            self.signals[op] = self.accesses.time, lanes * ordering
+        self.release(into, lanes, ordering)
 
-    def tick(self) -> None:
-        self.clock[self.actor] += 1
+    def knows_started(self, cta: Cta) -> bool:
+        return any(self.time_of(warp.actor + RAN) for warp in cta.warps)
 
-    def require(self, op: Instruction, what: str, members: Any = -1) -> None:
-        """A collective needs every lane of its member mask that has not exited."""
-        if self.mask is None:
+    def require(self, op: Instruction, what: str, members: Any = None) -> None:
+        """A collective needs the lanes of its member mask that have not exited, or else all 32."""
+        if members is None and self.strands:
+            self.converge()
+        running = self.running()
+        if members is None and running == ALL_LANES or type(members) is int and members == running:
             return
-        absent = self.alive & ~self.mask & (self.first(members) >> LANES & 1 == 1)
-        if absent.any():
-            raise wording.at(
-                "divergent-collective",
-                self,
-                op,
-                f"Only {wording.plural('lane', self.active().tolist())} of the warp can reach "
-                f"{what}, which needs {wording.plural('lane', absent.nonzero()[0].tolist())} too.",
-                "Move it out of the `if`, or make the condition the same for the whole warp.",
-            )
+        collectives.check(self, op, what, members)
 
     def record(
         self,

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograder.core.findings import fault
-from autograder.simulator import wording
+from autograder.simulator import conflicts
 from autograder.simulator.arguments import Buffer
-from autograder.simulator.order import Conflict, Event, Shadow
+from autograder.simulator.order import Event
+from autograder.simulator.shadow import Shadow, TensorShadow, Touch
 
 if TYPE_CHECKING:
     from autograder.simulator.machine import Cta, Machine
@@ -52,25 +53,25 @@ class Memory:
             flows.read(self, event.instruction, *self._cells(rows, width))
         if not self.shadow:
             return
-        try:
-            check = self.shadow.read if remember else self.shadow.after_writers
-            cell = check(*self._cells(rows, width), event, event.warp.clock, lanes)
-        except Conflict as conflict:
-            raise wording.conflict(self, conflict, event, writes=False) from None
-        if cell is not None and not event.warp.machine.verdicts.suspicions:
-            event.warp.machine.suspect(wording.unwritten(self, cell * self.cell_bytes, event))
+        touch = Touch(event, *self._cells(rows, width), lanes)
+        cell = self.shadow.read(touch) if remember else self.shadow.after_writers(touch)
+        while self.shadow.conflicts:
+            conflicts.report(self, self.shadow.conflicts.pop(0), event, writes=False)
+        if cell is not None:
+            conflicts.report_unwritten(self, cell * self.cell_bytes, event)
 
     def note_write(
         self, event: Event, rows: Any, width: int, lanes: Any = None, same: Any = None
     ) -> None:
         if flows := event.warp.machine.flows:
             flows.wrote(self, event.instruction, *self._cells(rows, width))
-        if not self.shadow:
-            return
-        try:
-            self.shadow.write(*self._cells(rows, width), event, event.warp.clock, lanes, same)
-        except Conflict as conflict:
-            raise wording.conflict(self, conflict, event, writes=True) from None
+        self._check_write(Touch(event, *self._cells(rows, width), lanes), same)
+
+    def _check_write(self, touch: Touch, same: Any = None) -> None:
+        if self.shadow:
+            self.shadow.write(touch, same)
+            while self.shadow.conflicts:
+                conflicts.report(self, self.shadow.conflicts.pop(0), touch.event, writes=True)
 
 
 class GlobalMemory(Memory):
@@ -86,7 +87,7 @@ class GlobalMemory(Memory):
             raise fault("bad-arguments", f"The kernel writes `{buffer.name}`, which is read-only.")
         if (written or not buffer.filled) and machine.checks:
             cells = self.data.size // self.cell_bytes
-            self.shadow = Shadow(machine.history, cells, filled=buffer.filled)
+            self.shadow = Shadow(machine.history, cells, "global", buffer.filled)
 
     def name_at(self, offset: int) -> str:
         return self.buffer.name
@@ -104,7 +105,15 @@ class SharedMemory(Memory):
         self.program, self.cell_bytes = machine.program, machine.narrowest["shared"]
         self.data = np.full(size, POISON_BYTE, np.uint8)
         if machine.checks:
-            self.shadow = Shadow(machine.history, size // self.cell_bytes + 1, fenced=True)
+            self.shadow = Shadow(machine.history, size // self.cell_bytes + 1, "shared")
+
+    def reserve(self, event: Event | None, row: int, width: int) -> None:
+        """Mark a piece as holding the mbarrier that `event` made, or with None as free again."""
+        rows, span = self._cells(np.array([row]), width)
+        if event:
+            self._check_write(Touch(event, rows, span, None))
+        elif self.shadow:
+            self.shadow.forget(rows, span)
 
     def name_at(self, offset: int) -> str:
         region = self.program.region_at(offset)
@@ -126,7 +135,12 @@ class TensorMemory(Memory):
         super().__init__()
         self.words = np.full((TMEM_COLUMNS, TMEM_LANES), 0xFFFFFFFF, np.uint32)
         if machine.checks:
-            self.shadow = Shadow(machine.history, TMEM_COLUMNS * TMEM_LANES // TMEM_GROUP)
+            self.shadow = TensorShadow(
+                machine.history, TMEM_COLUMNS * TMEM_LANES // TMEM_GROUP, "tensor"
+            )
+
+    def name_at(self, offset: int) -> str:
+        return ""
 
     def place(self, offset: int) -> str:
         column, group = divmod(offset, TMEM_LANES // TMEM_GROUP)

@@ -8,7 +8,7 @@ of a finished launch all become steps of one actor, with the launch's number as 
 from typing import TYPE_CHECKING
 
 from autograder.simulator.memories import GlobalMemory
-from autograder.simulator.order import Clock, History
+from autograder.simulator.order import Clock, History, actor_of
 
 if TYPE_CHECKING:
     from autograder.simulator.machine import Machine, Warp
@@ -45,7 +45,7 @@ class Stream:
 
     def trigger(self, warp: "Warp") -> None:
         """A CTA lets the next launch start as soon as any one of its threads says so."""
-        known = warp.clock.get(self._actor, 0)
+        known = warp.time_of(self._actor)
         self._triggers[warp.cta.number] = min(known, self._triggers.get(warp.cta.number, known))
 
     def begin(self, machine: "Machine") -> None:
@@ -56,7 +56,8 @@ class Stream:
         self._ended, self._waited, self._triggers = self._ended + 1, False, {}
         dependent = machine.program.plan.dependent
         # A dependent launch may also acquire what was released, so those actors keep their names.
-        released = {key for clock in machine.published.values() for key in clock if dependent}
+        clocks = machine.published.values() if dependent else ()
+        released = {actor_of(key) for clock in clocks for key in clock}
         events, self._unmerged = self._history.events[self._unmerged :], len(self._history.events)
         apart = {key: time for key, time in self.after_wait.items() if key != self._actor}
         earlier = dict(apart) if known == self._ended - 1 or not dependent else {}

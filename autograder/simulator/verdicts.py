@@ -1,59 +1,133 @@
 """What a run has found so far: its faults, hazards and notes, each cause once."""
 
-from dataclasses import replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
-from autograder.compiler.program import Instruction
 from autograder.core.findings import Finding, KernelError, Severity
 from autograder.simulator.printed import Printed
+
+# What a missing or misplaced synchronisation can show itself as
+_DISORDERS = ("race", "deadlock", "barrier", "tmem", "divergent")
+SET_UP = "set-up"  # the tie of all that one missing barrier at the kernel's start brings about
+
+
+@dataclass
+class _Cause:
+    """`ties` holds its lines, and whatever else marks a later finding as having the same cause."""
+
+    finding: Finding
+    ties: set[Hashable]
+    provisional: bool = False
+
+
+def _ties(error: KernelError, more: Iterable[Hashable]) -> set[Hashable]:
+    return {*error.finding.locations, *more} or {error.finding.message}
 
 
 class Verdicts:
     """A handler records a finding here and goes on. It raises only if the run cannot go on.
 
-    `rule` names the rule of docs/isa-rules.md that was broken.
+    `rule` names the rule of docs/isa-rules.md that was broken. Findings of one kind and rule have
+    one cause if they share a line or one of their `ties`.
     """
 
     def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self.notes: list[Finding] = []
-        self.suspicions: list[Finding] = []
         self.printed = Printed()
-        self._causes: set[tuple[object, ...]] = set()
-        self._asked: set[tuple[str, Instruction]] = set()
+        self._causes: list[_Cause] = []
+        self._disorders: list[_Cause] = []
+        self._suspicions: list[_Cause] = []
+        self._asked: set[tuple[Hashable, ...]] = set()
+        # Warps that a disorder has involved since their last barrier, which may yet show symptoms
+        self._unsettled: dict[Any, _Cause] = {}
 
-    def is_new(self, rule: str, op: Instruction) -> bool:
+    @property
+    def notes(self) -> list[Finding]:
+        return [cause.finding for cause in self._causes if cause.finding.severity == "note"]
+
+    @property
+    def so_far(self) -> list[Finding]:
+        """Everything recorded, though the conclusion may leave some of it out."""
+        return [cause.finding for cause in self._suspicions + self._causes]
+
+    @property
+    def has_suspicions(self) -> bool:
+        return bool(self._suspicions)
+
+    def is_new(self, rule: str, *ops: Hashable) -> bool:
         """True the first time only, so that a handler in a loop words its finding once."""
-        new = (rule, op) not in self._asked
-        self._asked.add((rule, op))
+        new = (rule, *ops) not in self._asked
+        self._asked.add((rule, *ops))
         return new
 
-    def fault(self, error: KernelError, rule: str = "") -> None:
-        self._add(self.findings, error, "fault", rule)
+    def fault(self, error: KernelError, rule: str = "", *ties: Hashable) -> None:
+        self._add(self._causes, error, "fault", rule, ties)
 
-    def hazard(self, error: KernelError, rule: str) -> None:
-        self._add(self.findings, error, "hazard", rule)
+    def hazard(self, error: KernelError, rule: str, *ties: Hashable) -> None:
+        self._add(self._causes, error, "hazard", rule, ties)
 
-    def note(self, error: KernelError, rule: str) -> None:
-        self._add(self.notes, error, "note", rule)
+    def note(self, error: KernelError, rule: str, *ties: Hashable) -> None:
+        self._add(self._causes, error, "note", rule, ties)
 
-    def suspect(self, error: KernelError) -> None:
-        """Record a fault that may only be the symptom of a race that is yet to show."""
-        if not self.suspicions:
-            self.suspicions.append(error.finding)
+    def suspect(self, error: KernelError, *ties: Hashable) -> None:
+        """Record a read of nothing. If it came too early, the late write will show a race."""
+        self._add(self._suspicions, error, "fault", "", ties)
+
+    def disorder(
+        self, error: KernelError, warps: Iterable[Any], rule: str = "", provisional: bool = False
+    ) -> None:
+        """Record a lack of order between `warps`, unless it follows from one that is recorded.
+
+        A `provisional` one gives way to the next of the same cause.
+        """
+        warps, lines = list(warps), _ties(error, ())
+        related = [cause for cause in self._disorders if cause.ties & lines]
+        related += [self._unsettled[warp] for warp in warps if warp in self._unsettled]
+        finding = replace(error.finding, rule=rule)
+        if not related:
+            related.append(_Cause(finding, set(), provisional))
+            self._disorders += related
+            self._causes += related
+        cause = related[0]
+        if cause.provisional and not provisional:
+            cause.finding, cause.provisional = finding, False
+        cause.ties |= lines | {warp.index for warp in warps}
+        self._unsettled |= dict.fromkeys(warps, cause)
+
+    def settle(self, warp: Any) -> None:
+        """`warp` has passed a barrier, so that what goes wrong next has a cause of its own."""
+        self._unsettled.pop(warp, None)
 
     def stop(self, error: KernelError) -> None:
-        """Record the fault that ended the run."""
-        # A read that came too early looks uninitialised until the late write shows the race.
-        if error.finding.kind.startswith(("race", "deadlock", "barrier", "tmem", "divergent")):
-            self.suspicions.clear()
-        self.fault(error)
+        """Record the fault that ended the run, unless a recorded one has led to it."""
+        if error.finding.kind.startswith(_DISORDERS):
+            self._suspicions.clear()
+            lines = _ties(error, ())
+            certain = [cause for cause in self._unsettled.values() if not cause.provisional]
+            if certain or any(cause.ties & lines for cause in self._disorders):
+                return
+        self.fault(error, error.finding.rule)
 
     def conclusion(self) -> list[Finding]:
-        return [*self.suspicions, *self.findings]
+        """Faults, then hazards. A disorder explains others on its lines, or in a warp they name."""
+        disordered = set().union(*(cause.ties for cause in self._disorders))
 
-    def _add(self, found: list[Finding], error: KernelError, severity: Severity, rule: str) -> None:
-        finding = replace(error.finding, severity=severity, rule=rule)
-        cause = (finding.kind, rule, frozenset(finding.locations))
-        if cause not in self._causes:
-            self._causes.add(cause)
-            found.append(finding)
+        def unexplained(causes: list[_Cause]) -> list[Finding]:
+            return [cause.finding for cause in causes if not cause.ties & disordered]
+
+        faults = [cause.finding for cause in self._causes if cause.finding.severity == "fault"]
+        hazards = [cause for cause in self._causes if cause.finding.severity == "hazard"]
+        return [*unexplained(self._suspicions), *faults, *unexplained(hazards)]
+
+    @staticmethod
+    def _add(
+        causes: list[_Cause], error: KernelError, severity: Severity, rule: str, more: Any
+    ) -> None:
+        finding, ties = replace(error.finding, severity=severity, rule=rule), _ties(error, more)
+        for cause in causes:
+            known = cause.finding
+            alike = (known.kind, known.rule) == (finding.kind, rule) and cause.ties & ties
+            if known.severity == severity and (alike or SET_UP in cause.ties & ties):
+                cause.ties |= ties
+                return
+        causes.append(_Cause(finding, ties))

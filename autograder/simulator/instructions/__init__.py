@@ -1,15 +1,18 @@
 """One module per family of instructions. Importing a module registers its handlers."""
 
 from autograder.simulator.instructions import (  # noqa: F401
+    allocation,
     atomics,
     barriers,
     bulk_copies,
+    fences,
     grid,
     housekeeping,
     launch_control,
     loads,
     mbarriers,
     printing,
+    register_budgets,
     tcgen05_mma,
     tensor_maps,
     tensor_memory,

@@ -20,6 +20,7 @@ from autograder.simulator.map_images import image_of
 from autograder.simulator.memories import GlobalMemory, Memory, SharedMemory
 from autograder.simulator.order import Event
 from autograder.simulator.usage import access_family
+from autograder.simulator.verdicts import SET_UP
 
 MAX_PLANS = 20_000
 
@@ -99,10 +100,30 @@ def shared_span(
     return memory.cta, address - base
 
 
+def check_swizzle(warp: Warp, op: Instruction, offset: int, swizzle: int) -> None:
+    """Engines swizzle by address and layouts by offset, so the two must share their origin."""
+    period = 8 * swizzle
+    region = warp.machine.program.region_at(offset) if swizzle and offset % period else None
+    if region and region.start % period and warp.machine.verdicts.is_new("swizzle-alignment", op):
+        headline = (
+            f"Misaligned: `{region.name}` has the {swizzle}-byte swizzle, but starts "
+            f"{region.start % period:,} bytes past a {period:,}-byte boundary."
+        )
+        advice = f"The engine's pattern repeats from such a boundary: allocate with align={period}."
+        error = wording.at("misaligned", warp, op, headline, advice)
+        warp.machine.verdicts.fault(error, "swizzle-alignment", region)
+
+
 def note_remote(memory: Memory, event: Event) -> None:
     """Another CTA's shared memory lasts only while that CTA runs, which is checked at the end."""
     if isinstance(memory, SharedMemory) and memory.cta is not event.warp.cta:
         memory.cta.cluster.remote_accesses[memory.cta, event.actor] = event
+        warp = event.warp
+        if not event.engine and not warp.knows_started(memory.cta):
+            headline = f"This can reach into CTA {memory.cta.number} before that has started."
+            advice = "Put T.cuda.cluster_sync() before the first access to another CTA."
+            error = wording.at("race", warp, event.instruction, headline, advice)
+            warp.machine.verdicts.hazard(error, "cluster-start", SET_UP)
 
 
 def accesses(

@@ -1,4 +1,4 @@
-"""Atomics and fences, and the order that they carry between threads."""
+"""Atomics, and polling."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction, argument_address
-from autograder.isa import synchronisation
 from autograder.isa.memory import ATOMIC, REDUCTION
 from autograder.isa.types import BITS, numpy_type
 from autograder.simulator.instructions.addressing import (
@@ -18,9 +17,9 @@ from autograder.simulator.instructions.addressing import (
     resolve,
     stacked,
 )
+from autograder.simulator.instructions.fences import observe, publish
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Wait, Warp
-from autograder.simulator.order import join
 
 _UPDATES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "add": lambda old, value, _: old + value,
@@ -63,34 +62,6 @@ def poll_memory(warp: Warp, op: Instruction, addresses: Any) -> Wait:
     return OnOtherClusters(op, lambda: True, state, lambda: advice, polling=True, address=address)
 
 
-def publish(warp: Warp, op: Instruction, addresses: Any) -> None:
-    """A release, or a write after a fence, passes on what its thread had done."""
-    if op.modifiers.get("sem") in ("release", "acq_rel"):
-        warp.release(warp.machine.published.setdefault(warp.first(addresses), {}))
-    elif warp.fenced:
-        join(warp.machine.published.setdefault(warp.first(addresses), {}), warp.fenced)
-
-
-def observe(warp: Warp, op: Instruction, addresses: Any) -> None:
-    acquires = op.modifiers.get("sem") in ("acquire", "acq_rel")
-    published = warp.machine.published.get(warp.first(addresses), {})
-    join(warp.clock if acquires else warp.observed, published)
-
-
-@instruction(synchronisation.FENCE)
-def fence(warp: Warp, op: Instruction) -> None:
-    join(warp.clock, warp.observed)
-    warp.release(warp.fenced)
-
-
-@instruction(synchronisation.PROXY_FENCE)
-def proxy_fence(warp: Warp, op: Instruction) -> None:
-    if op.modifiers["proxykind"] == "async" and op.modifiers["space"] != "global":
-        warp.clock.update({~actor: time for actor, time in warp.clock.items() if actor > 0})
-        warp.tick()
-    warp.record(op, "fence.proxy")
-
-
 @instruction(ATOMIC, REDUCTION)
 def atomic(
     warp: Warp, op: Instruction, addr: Any, value: Any, compare: Any = 0
@@ -108,8 +79,8 @@ def atomic(
     changed = False
     for access in accesses(warp, op, addr, width):
         memory = access.memory
-        memory.note_read(event, access.rows, width, remember=False)
-        memory.note_write(event, access.rows, width)
+        memory.note_read(event, access.rows, width, access.lanes, remember=False)
+        memory.note_write(event, access.rows, width, access.lanes)
         note_remote(memory, event)
         cells = memory.rows(width).view(arithmetic)
         before = cells[access.rows].tobytes()

@@ -8,9 +8,11 @@ import numpy as np
 from autograder.compiler.program import Instruction
 from autograder.isa import synchronisation
 from autograder.simulator import wording
+from autograder.simulator.instructions.fences import fenced_before
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
 from autograder.simulator.order import join
+from autograder.simulator.threads import ALL_LANES
 
 Blocking = Generator[Wait, None, Any]
 
@@ -18,7 +20,10 @@ Blocking = Generator[Wait, None, Any]
 @instruction(synchronisation.WARP_SYNC)
 def warp_sync(warp: Warp, op: Instruction, membermask: Any) -> None:
     warp.require(op, "warp_sync", membermask)
-    warp.tick()
+    for members in (
+        {mask for _, mask in warp.each(membermask)} if np.ndim(membermask) else [membermask]
+    ):
+        warp.tick(int(members) & warp.running())
 
 
 def _expected(cta: Cta, barrier: Rendezvous) -> int:
@@ -43,11 +48,38 @@ def account_for_exit(warp: Warp) -> None:
     _settle_cluster(warp.cta.cluster)
 
 
+def _check_arrival(warp: Warp, op: Instruction, barrier: Rendezvous, number: int) -> None:
+    """An arrival must not be able to count toward the barrier's last use, nor twice in one."""
+    own = next((event for event in barrier.arrivals if event.warp is warp), None)
+    advice = "A warp that has arrived must wait until the others have passed before it does again."
+    if own:
+        clash, headline = own, f"A warp arrives twice at barrier {number} before it completes."
+    elif barrier.first and ("c" in op.operands) != ("c" in barrier.first.operands):
+        clash, headline = barrier.arrivals[0], f"Barrier {number} mixes bar.red with other forms."
+        advice = "Every warp must use a reduction, or none."
+    elif early := next((e for e in barrier.earlier_arrivals if not warp.is_after(e)), None):
+        clash, headline = (
+            early,
+            f"This arrival can count toward an earlier use of barrier {number}.",
+        )
+        if all(event.warp is not warp for event in barrier.earlier_arrivals):
+            advice = "Groups that synchronise separately need barrier ids of their own."
+    else:
+        return
+    rows = [
+        (warp.label, op.location, "arrives"),
+        (clash.warp.label, clash.instruction.location, ""),
+    ]
+    error = wording.explained("barrier-count", headline, rows, advice)
+    warp.machine.verdicts.disorder(error, warp.cta.warps, "named-barrier")
+
+
 def _arrive(
     warp: Warp, op: Instruction, a: Any, b: Any, vote: Any = None
 ) -> tuple[Rendezvous, int]:
     number, threads = warp.first(a), None if b is None else warp.first(b)
-    warp.require(op, "this barrier")
+    warp.require(op, "this barrier", ALL_LANES)
+    warp.tick()
     if not 0 <= number < 16 or threads is not None and (threads % 32 or threads <= 0):
         headline = "A named barrier's id is from 0 to 15, and its count a multiple of 32 threads."
         raise wording.at("invalid-instruction", warp, op, headline, f"This one's id is {number}.")
@@ -64,8 +96,10 @@ def _arrive(
         headline = f"Barrier {number} is used with two different counts at once."
         advice = "Groups that synchronise separately need barrier ids of their own; cta_sync is 0."
         raise wording.explained("barrier-count", headline, rows, advice)
+    _check_arrival(warp, op, barrier, number)
     generation = barrier.generation
     barrier.arrived.append(warp)
+    barrier.arrivals.append(warp.event(op))
     if vote is not None:
         barrier.votes.append(np.broadcast_to(vote, 32)[warp.active()])
     warp.release(barrier.gathered)
@@ -92,7 +126,8 @@ def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = Non
         on_cta_barrier=True,
     )
     clock, votes = barrier.outcomes[generation]
-    join(warp.clock, clock)
+    warp.acquire(clock)
+    warp.machine.verdicts.settle(warp)
     if c is None:
         return ()
     cast = np.concatenate(votes)
@@ -102,14 +137,16 @@ def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = Non
 
 @instruction(synchronisation.CLUSTER_ARRIVE)
 def cluster_arrive(warp: Warp, op: Instruction) -> None:
-    warp.require(op, "the cluster barrier")
+    warp.require(op, "the cluster barrier", ALL_LANES)
     barrier = warp.cta.cluster.barrier
     if warp in barrier.arrived:
         headline = "This warp arrives at the cluster barrier twice without waiting in between."
         raise wording.at("barrier-count", warp, op, headline)
     warp.cluster_generation = barrier.generation
     barrier.arrived.append(warp)
-    warp.release(barrier.gathered)
+    warp.signal(op, barrier.gathered, warp.running(), op.modifiers.get("sem") != "relaxed")
+    for _, clock in fenced_before(warp, warp.running()):
+        join(barrier.gathered, clock)
     warp.record(op, "cluster.arrive")
     _settle_cluster(warp.cta.cluster)
 
@@ -120,6 +157,7 @@ def cluster_wait(warp: Warp, op: Instruction) -> Blocking:
     if generation is None:
         headline = "This warp waits at the cluster barrier without having arrived."
         raise wording.at("barrier-count", warp, op, headline)
+    warp.require(op, "the cluster barrier", ALL_LANES)
     barrier = cluster.barrier
     yield Wait(
         op,
@@ -127,5 +165,7 @@ def cluster_wait(warp: Warp, op: Instruction) -> Blocking:
         lambda: f"cluster barrier: {len(barrier.arrived)} of {len(cluster.warps)} warps",
         on_cta_barrier=True,
     )
-    join(warp.clock, barrier.outcomes[generation][0])
+    warp.converge()
+    warp.acquire(barrier.outcomes[generation][0])
+    warp.machine.verdicts.settle(warp)
     warp.record(op, "cluster.wait")

@@ -13,6 +13,7 @@ from autograder.simulator.arguments import BoundMap, unmodelled_part
 from autograder.simulator.instructions import mbarriers, tensor_maps
 from autograder.simulator.instructions.addressing import (
     check_range,
+    check_swizzle,
     note_remote,
     resolve,
     shared_span,
@@ -118,6 +119,7 @@ def _deliver(
         raise wording.at("invalid-instruction", warp, op, "The multicast mask names no CTA.")
     for address, signal in places:
         cta, offset = shared_span(warp, op, address, chunks.size, alignment)
+        check_swizzle(warp, op, offset, swizzle)
         barrier = mbarriers.find(warp, op, signal)
         if barrier.cta is not cta and op.modifiers.get("cta_group") != "cta_group::2":
             headline = "A copy's mbarrier must be in the CTA that receives its bytes."
@@ -182,6 +184,7 @@ def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any)
             raise wording.at("invalid-instruction", warp, op, headline)
         box, (reading, writing) = Box(warp, op, bound, at), _store_events(warp, op, lane)
         cta, offset = shared_span(warp, op, source, bound.box_bytes, 128)
+        check_swizzle(warp, op, offset, bound.swizzle)
         rows = _tile_chunks(warp, offset, bound.box_bytes, bound.swizzle)
         if not box.empty:
             used = np.zeros(box.shape, bool)
@@ -253,7 +256,7 @@ def store_async(warp: Warp, op: Instruction, addr: Any, b: Any, mbar: Any) -> No
     width = raw.shape[1]
     for lane, address, signal in warp.each(addr, mbar):
         cta, offset = shared_span(warp, op, address, width, width)
-        event = mbarriers.find(warp, op, signal).start_copy(warp, op, width)
+        event = mbarriers.find(warp, op, signal).start_copy(warp, op, width, "st.async")
         cta.shared.note_write(event, np.array([offset // width]), width)
         note_remote(cta.shared, event)
         cta.shared.data[offset : offset + width] = raw[lane]
@@ -263,19 +266,19 @@ def store_async(warp: Warp, op: Instruction, addr: Any, b: Any, mbar: Any) -> No
 def _own_queues(warp: Warp) -> list[Any]:
     running = warp.mask
     found = [(key[1], queue) for key, queue in warp.queues.items() if key[0] == "bulk"]
-    return [queue for lane, queue in found if running is None or running[lane]]
+    return [(lane, queue) for lane, queue in found if running is None or running[lane]]
 
 
 @instruction(copies.COMMIT_STORES)
 def commit_stores(warp: Warp, op: Instruction) -> None:
-    for queue in _own_queues(warp):
+    for _, queue in _own_queues(warp):
         queue.committed += 1
     usage.executed(warp, op)
 
 
 @instruction(copies.WAIT_FOR_STORES)
 def wait_for_stores(warp: Warp, op: Instruction, group: int) -> None:
-    for queue in _own_queues(warp):
+    for lane, queue in _own_queues(warp):
         for actor in (queue.reading_actor, queue.actor)[: 1 if op.modifiers["read"] else 2]:
-            warp.clock[actor] = max(warp.clock.get(actor, 0), queue.committed - group)
+            warp.acquire({actor: queue.committed - group}, 1 << lane)
     usage.with_setting(warp, op, pending=group)

@@ -7,7 +7,7 @@ import numpy as np
 from autograder.compiler.program import RESERVED_SHARED, Instruction
 from autograder.isa.types import numpy_type
 from autograder.simulator import wording
-from autograder.simulator.instructions.addressing import swizzled
+from autograder.simulator.instructions.addressing import check_swizzle, swizzled
 from autograder.simulator.instructions.registry import unsupported
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.order import Event
@@ -59,6 +59,7 @@ def read(
     if key not in plans:
         if swizzle_of(descriptor) is None or descriptor >> 49 & 15:
             raise unsupported(warp, op, "with a base offset, absolute strides or 32-byte atoms")
+        check_swizzle(warp, op, start_of(descriptor) // 128 * 128, swizzle_of(descriptor) or 0)
         addresses = _chunks(*key)
         if not RESERVED_SHARED <= addresses.min() <= addresses.max() < cta.shared.data.size:
             headline = "Out of bounds: a matrix descriptor reaches outside the CTA's shared memory."

@@ -8,13 +8,12 @@ from autograder.simulator import usage, wording
 from autograder.simulator.instructions.atomics import OnOtherClusters
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Rendezvous, Wait, Warp
-from autograder.simulator.order import join
 
 
 @instruction(control.GRID_DEPENDENCY)
 def grid_dependency(warp: Warp, op: Instruction) -> None:
     if op.modifiers["action"] == "wait":
-        join(warp.clock, warp.machine.stream.wait())
+        warp.acquire(warp.machine.stream.wait())
     else:
         warp.machine.stream.trigger(warp)
 
@@ -46,4 +45,4 @@ def grid_sync(warp: Warp, op: Instruction) -> Generator[Wait, None, None]:
         lambda: f"{len(barrier.arrived):,} of {ctas:,} CTAs have arrived",
         lambda: "Every thread of every CTA must run each grid_sync, the same number of times.",
     )
-    join(warp.clock, barrier.outcomes[generation][0])
+    warp.acquire(barrier.outcomes[generation][0])

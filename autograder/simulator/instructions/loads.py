@@ -16,8 +16,8 @@ from autograder.isa.memory import (
     STORE_MATRIX,
 )
 from autograder.isa.types import BITS, FLOATS
-from autograder.simulator import usage, wording
-from autograder.simulator.instructions import atomics
+from autograder.simulator import conflicts, usage, wording
+from autograder.simulator.instructions import atomics, fences
 from autograder.simulator.instructions.addressing import (
     Access,
     accesses,
@@ -57,7 +57,7 @@ def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
 @instruction(ORDERED_LOAD)
 def load_ordered(warp: Warp, op: Instruction, addr: Any) -> Generator[Wait, None, Any]:
     yield atomics.poll_memory(warp, op, addr)
-    atomics.observe(warp, op, addr)
+    fences.observe(warp, op, addr)
     return load(warp, op, addr, "atomic")
 
 
@@ -79,7 +79,8 @@ def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str 
         if access.overlaps and not engine and not same().all():
             place = memory.place(int(access.rows[same().argmin()]) * width)
             headline = f"Race on {place}: lanes of one warp store different values to it at once."
-            raise wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
+            error = wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
+            warp.machine.verdicts.disorder(error, [warp])
         if memory.space == "global":
             _check_poison(warp, op, table[access.lanes])
         count(warp, op, access, width)
@@ -88,15 +89,13 @@ def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str 
 def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
     dtype = op.types["value"]
     if dtype in POISON_BITS and (values.view(f"uint{BITS[dtype]}") == POISON_BITS[dtype]).any():
-        headline = "Uninitialised read: this stores a value computed from a register never set."
-        advice = "Local buffers start as garbage: give each accumulator a first value."
-        warp.machine.suspect(wording.at("uninitialised", warp, op, headline, advice))
+        conflicts.report_unset_register(warp, op)
 
 
 @instruction(ORDERED_STORE)
 def store_ordered(warp: Warp, op: Instruction, addr: Any, value: list[Any]) -> None:
     store(warp, op, addr, value, "atomic")
-    atomics.publish(warp, op, addr)
+    fences.publish(warp, op, addr)
     warp.cta.cluster.progress += 1
 
 
@@ -117,7 +116,7 @@ def copy_async(
     whole = lanes[sizes[lanes] >= cp_size]
     if whole.size:
         (source,) = accesses(warp, op, src_mem, cp_size, lanes=whole)
-        source.memory.note_read(event, source.rows, cp_size)
+        source.memory.note_read(event, source.rows, cp_size, source.lanes)
         raw[whole] = source.memory.rows(cp_size)[source.rows]
         count(warp, op, source, cp_size)
     for lane in lanes[(sizes[lanes] > 0) & (sizes[lanes] < cp_size)].tolist():
@@ -126,7 +125,7 @@ def copy_async(
         end = int(source.rows[0]) + 1
         raw[lane, :size] = source.memory.data[end - size : end]
     (target,) = accesses(warp, op, dst_mem, cp_size)
-    target.memory.note_write(event, target.rows, cp_size)
+    target.memory.note_write(event, target.rows, cp_size, target.lanes)
     target.memory.rows(cp_size)[target.rows] = raw[lanes]
 
 
@@ -140,8 +139,7 @@ def commit_copies(warp: Warp, op: Instruction) -> None:
 def wait_for_copies(warp: Warp, op: Instruction, group: int | None = None) -> None:
     queue = warp.queue("cp.async")
     queue.committed += group is None
-    done = queue.committed - (group or 0)
-    warp.clock[queue.actor] = max(warp.clock.get(queue.actor, 0), done)
+    warp.finish(warp.tracks[queue.actor], queue.committed - (group or 0))
     usage.with_setting(warp, op, pending=group or 0)
 
 
@@ -158,6 +156,7 @@ def _matrix_rows(warp: Warp, op: Instruction, addresses: Any, matrices: int) -> 
 def load_matrices(warp: Warp, op: Instruction, p: Any) -> Any:
     access = _matrix_rows(warp, op, p, len(op.outs))
     access.memory.note_read(warp.event(op), access.rows, 16)
+    warp.tick()
     matrices = access.memory.rows(16)[access.rows].view(np.uint16).reshape(-1, 8, 8)
     matrices = matrices.transpose(0, 2, 1) if op.modifiers["trans"] else matrices
     return as_registers(np.ascontiguousarray(matrices).reshape(-1, 64), op.types["r"])

@@ -16,6 +16,7 @@ from autograder.simulator.instructions.tensor_memory import cells, require_black
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.memories import TMEM_GROUP
 from autograder.simulator.order import Event
+from autograder.simulator.shadow import COPY
 
 
 def _pair(warp: Warp, op: Instruction, ctas: int) -> list[Cta]:
@@ -28,13 +29,13 @@ def _pair(warp: Warp, op: Instruction, ctas: int) -> list[Cta]:
     return group
 
 
-def _issue(warp: Warp, op: Instruction) -> Event:
+def _issue(warp: Warp, op: Instruction, pipeline: Any) -> Event:
     if (issuers := warp.active().size) > 1:
         headline = f"{issuers} threads each issue this tcgen05.{op.modifiers['action']}."
         advice = "One thread starts it for the whole CTA: put it under `if T.cuda.elect_sync():`."
         raise wording.at("invalid-instruction", warp, op, headline, advice)
-    queue = warp.queue("tensor core")
-    return warp.event(op, "MMA", queue.actor, queue.committed + 1)
+    queue = warp.queue(("tensor core", warp.running()))
+    return warp.event(op, "MMA", queue.actor, queue.committed + 1, pipeline)
 
 
 @cache
@@ -58,7 +59,8 @@ def multiply(
     a_desc: Any = None,
     a_tmem: Any = None,
 ) -> None:
-    shape, event = decoded(warp, op, warp.first(idesc)), _issue(warp, op)
+    shape = decoded(warp, op, warp.first(idesc))
+    event = _issue(warp, op, (warp.first(d_tmem), shape.m, shape.n))
     ctas, rows = _pair(warp, op, shape.ctas), shape.m // shape.ctas
     lane, column = divmod(warp.first(d_tmem), 1 << 16)
     folded = rows == 64 and shape.ctas == 2  # the halves of N lie in lanes 0-63 and 64-127
@@ -116,7 +118,7 @@ _COPY_ROWS = {
 
 @instruction(matrix.TMEM_COPY)
 def copy(warp: Warp, op: Instruction, taddr: Any, s_desc: Any) -> None:
-    form, event, column = decoded(warp, op), _issue(warp, op), warp.first(taddr) & 0xFFFF
+    form, event, column = decoded(warp, op), _issue(warp, op, COPY), warp.first(taddr) & 0xFFFF
     rows, width, source = _COPY_ROWS[form.multicast], form.bits // 32, range(form.rows)
     for cta in _pair(warp, op, form.ctas):
         raw = descriptors.read(
@@ -136,9 +138,15 @@ def signalled(address: int, mask: int | None) -> list[int]:
 @instruction(matrix.TENSOR_COMMIT)
 def commit(warp: Warp, op: Instruction, mbar: Any, mask: Any = None) -> None:
     require_blackwell(warp, op)
-    queue = warp.queue("tensor core")
-    queue.committed += 1
+    # Each thread commits its own operations.
+    keys = [("tensor core", 1 << lane) for lane in warp.active().tolist()]
+    if not any(key in warp.queues for key in keys):
+        warp.cta.empty_commit = warp.event(op)
+    finished = {}
+    for queue in map(warp.queue, keys):
+        queue.committed += 1
+        finished[queue.actor] = queue.committed
     for address in signalled(warp.first(mbar), None if mask is None else warp.first(mask)):
         barrier = mbarriers.find(warp, op, address, op.target)
-        barrier.arrive(warp, op, warp.active().size, {queue.actor: queue.committed})
+        barrier.arrive(warp, op, len(keys), finished)
         barrier.record(warp, op, "tcgen05.commit").detail["multicast"] = mask is not None

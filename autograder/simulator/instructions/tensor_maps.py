@@ -34,8 +34,8 @@ class _Fence(NamedTuple):
 
 
 def _now(warp: Warp, op: Instruction) -> _Fence:
-    fence = _Fence(warp.event(op), dict(warp.clock))
-    warp.tick()
+    fence = _Fence(warp.event(op), warp.known())
+    warp.advance()
     return fence
 
 
@@ -157,7 +157,7 @@ def _decoded(warp: Warp, op: Instruction, fields: Any) -> BoundMap:
 def _check_fences(warp: Warp, op: Instruction, address: int, writes: list[Event]) -> None:
     """The copy engine caches maps. It sees a change only after a release, and then an acquire by
     the CTA that uses it. The end of a launch stands for the release."""
-    use, verdicts = _Fence(warp.event(op), warp.clock), warp.machine.verdicts
+    use, verdicts = _Fence(warp.event(op), warp.known()), warp.machine.verdicts
     acquires = [
         fence
         for fence in _fences(warp, warp.cta, address)

@@ -1,19 +1,21 @@
-"""Tensor memory: allocation, and moving it to and from registers."""
+"""Tensor memory: which columns may be used, and moving it to and from registers."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autograder.compiler.program import Instruction
+from autograder.compiler.program import RESERVED_SHARED, Instruction
+from autograder.core.cards import nearest_card
+from autograder.core.findings import KernelError
 from autograder.isa import control, matrix
 from autograder.simulator import usage, wording
-from autograder.simulator.instructions.addressing import as_registers, shared_span, stacked
+from autograder.simulator.instructions.addressing import as_registers, stacked
 from autograder.simulator.instructions.bulk_copies import listed
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import LANES, Cta, Warp
 from autograder.simulator.memories import TMEM_COLUMNS, TMEM_GROUP, TMEM_LANES
-from autograder.simulator.order import Event, join
+from autograder.simulator.order import WAITED, Event, join
 
 GROUPS = TMEM_LANES // TMEM_GROUP
 
@@ -23,64 +25,32 @@ def require_blackwell(warp: Warp, op: Instruction) -> None:
     if not arch.startswith(("sm_10", "sm_11")):
         headline = f"tcgen05 needs a data-centre Blackwell such as sm_100a, not {arch}."
         raise wording.at("invalid-instruction", warp, op, headline)
+    if group := op.modifiers.get("cta_group"):
+        first = warp.machine.plans.setdefault("cta_group", op)
+        if first.modifiers["cta_group"] != group:
+            rows = [(warp.label, x.location, x.modifiers["cta_group"]) for x in (op, first)]
+            headline = "All tcgen05 instructions of a kernel must have the same cta_group."
+            raise wording.explained("invalid-instruction", headline, rows)
+    cta, ctas = warp.cta, warp.cta.cluster.ctas
+    if not (cta.allocations or cta.freed or op.record in matrix.TMEM_ALLOCATE):
+        # A peer that waits to allocate says more than a use of what this CTA does not hold.
+        peer = ctas[min(cta.rank ^ 1, len(ctas) - 1)]
+        waiting = peer.paired[matrix.TMEM_ALLOCATE[0]]
+        if waiting and op.record not in (*matrix.TMEM_RELINQUISH, *matrix.TENSOR_COMMIT):
+            raise without_peer(waiting[0], cta)
 
 
-def _column_count(warp: Warp, op: Instruction, ncols: Any) -> int:
-    require_blackwell(warp, op)
-    warp.require(op, op.record.family)
-    count = warp.first(ncols)
-    if count not in (32, 64, 128, 256, 512):
-        kind = "resources" if count > TMEM_COLUMNS else "invalid-instruction"
-        headline = f"Tensor memory comes in 32, 64, 128, 256 or 512 columns, not {count}."
-        raise wording.at(kind, warp, op, headline)
-    return count
+def without_peer(event: Event, peer: Cta) -> KernelError:
+    family = event.instruction.record.family
+    headline = f"A pair runs {family} together, and CTA {peer.number} never gets to its half."
+    advice = (
+        "With cta_group::2, one warp of each of the two CTAs must run it, with no barrier between "
+        "them that needs the other. On a card this can wait for ever."
+    )
+    return wording.at("divergent-collective", event.warp, event.instruction, headline, advice)
 
 
-@instruction(matrix.TMEM_ALLOCATE)
-def allocate(warp: Warp, op: Instruction, dst: Any, ncols: Any) -> None:
-    count, cta = _column_count(warp, op, ncols), warp.cta
-    if not cta.may_allocate:
-        headline = "This allocates tensor memory after the CTA has given up its permit to."
-        raise wording.at("invalid-instruction", warp, op, headline)
-    used = {c for first, (n, _) in cta.allocations.items() for c in range(first, first + n, 32)}
-    free = [c for c in range(0, TMEM_COLUMNS, count) if used.isdisjoint(range(c, c + count))]
-    if not free:
-        headline = f"{count} more columns of tensor memory do not fit beside the {32 * len(used)} "
-        advice = "On a card this waits for ever. Exactly one warp should run the allocation."
-        raise wording.at("resources", warp, op, headline + "that this CTA holds, of 512.", advice)
-    event = warp.event(op)
-    cta.allocations[free[0]] = count, event
-    _, offset = shared_span(warp, op, warp.first(dst), 4, 4)
-    cta.shared.note_write(event, np.array([offset // 4]), 4)
-    cta.shared.rows(4)[offset // 4].view(np.uint32)[0] = free[0]
-    warp.tick()
-    warp.record(op, "tcgen05.alloc", column=free[0], columns=count).detail["columns"] = count
-
-
-@instruction(matrix.TMEM_RELINQUISH)
-def relinquish(warp: Warp, op: Instruction) -> None:
-    warp.require(op, "tcgen05.relinquish_alloc_permit")
-    warp.cta.may_allocate = False
-
-
-@instruction(matrix.TMEM_FREE)
-def free(warp: Warp, op: Instruction, taddr: Any, ncols: Any) -> None:
-    count, first, cta = _column_count(warp, op, ncols), warp.first(taddr), warp.cta
-    if cta.allocations.get(first, (0,))[0] != count:
-        held = ", ".join(f"{n} at {c}" for c, (n, _) in cta.allocations.items()) or "none"
-        headline = f"This frees {count} columns at {first}, but the CTA holds {held}."
-        advice = "One warp frees each allocation once, with the address and size it was given."
-        raise wording.at("tmem-unallocated", warp, op, headline, advice)
-    del cta.allocations[first]
-    cta.freed = warp.event(op)
-    if cta.tensor.shadow:
-        unfinished = cta.tensor.shadow.unfinished(slice(first, first + count), GROUPS, warp.clock)
-        if unfinished:
-            raise _freed_early(cta.freed, unfinished)
-    warp.record(op, "tcgen05.dealloc", column=first, columns=count)
-
-
-def _freed_early(freed: Event, use: Event) -> Exception:
+def freed_early(freed: Event, use: Event) -> KernelError:
     return wording.explained(
         "tmem-unallocated",
         "Tensor memory can be freed while it is still in use.",
@@ -96,7 +66,45 @@ def check_freed(cta: Cta) -> None:
     for count, event in cta.allocations.values():
         headline = f"The CTA ends without freeing these {count} columns of tensor memory."
         advice = "On a card that is a fault. End with a barrier and tcgen05.dealloc."
-        raise wording.at("tmem-leak", event.warp, event.instruction, headline, advice)
+        error = wording.at("tmem-leak", event.warp, event.instruction, headline, advice)
+        cta.machine.verdicts.fault(error)
+
+
+def _may_share_sm(cta: Cta) -> bool:
+    program = cta.machine.program
+    card = nearest_card(program.arch)
+    takes_all_registers = program.min_blocks_per_sm == 1 and any(w.budgets for w in cta.warps)
+    return (
+        program.clusters > 1
+        and 2 * (program.shared_bytes + RESERVED_SHARED) <= card.sm_shared_bytes
+        and 2 * program.warps <= card.sm_warps
+        and not takes_all_registers
+    )
+
+
+def check_address(event: Event, cta: Cta) -> None:
+    """Only a CTA that has its SM's tensor memory to itself can know where its columns start."""
+    op, machine = event.instruction, cta.machine
+    if not machine.checks or not machine.verdicts.is_new("tmem-address", op):
+        return
+    held = sum(count for count, _ in cta.allocations.values())
+    if not 0 < held < TMEM_COLUMNS or not _may_share_sm(cta):
+        return
+    given = [v for name, v in op.operands.items() if name == "taddr" or name.endswith("_tmem")]
+    if all(value in machine.outline.from_memory for value in given):
+        return
+    _, made = next(iter(cta.allocations.values()))
+    error = wording.explained(
+        "tmem-unallocated",
+        "This tensor-memory address is assumed, but several CTAs can share an SM and its columns.",
+        [
+            (event.warp.label, op.location, "uses a fixed address"),
+            (made.warp.label, made.instruction.location, f"gets {held} columns, from anywhere"),
+        ],
+        "Read the address that tcgen05.alloc wrote to shared memory, and count columns from it.",
+    )
+    certain = machine.program.clusters > machine.resident_clusters
+    (machine.verdicts.fault if certain else machine.verdicts.hazard)(error, "tmem-address")
 
 
 def cells(event: Event, cta: Cta, groups: tuple[int, ...], column: int, count: int) -> np.ndarray:
@@ -105,13 +113,17 @@ def cells(event: Event, cta: Cta, groups: tuple[int, ...], column: int, count: i
     for first, (size, _) in sorted(cta.allocations.items()):
         end = first + size if first <= end < first + size else end
     if end < column + count:
-        if cta.freed and not cta.allocations:
-            raise _freed_early(cta.freed, event)
+        for first, (size, freeing) in cta.freed.items():
+            if first <= column <= first + size - count:
+                error = freed_early(freeing, event)
+                cta.machine.verdicts.disorder(error, (freeing.warp, event.warp))
+                return _cells(groups, column, count)
         held = ", ".join(f"{c} to {c + n - 1}" for c, (n, _) in cta.allocations.items())
         headline = f"This uses tensor-memory columns {column} to {column + count - 1}, but the CTA "
         headline += f"has allocated {held or 'none'}."
         kind = "out-of-bounds" if held else "tmem-unallocated"
         raise wording.at(kind, event.warp, event.instruction, headline)
+    check_address(event, cta)
     return _cells(groups, column, count)
 
 
@@ -191,7 +203,7 @@ def store(warp: Warp, op: Instruction, taddr: Any, r: Any, imm_half_splitoff: in
 def wait(warp: Warp, op: Instruction) -> None:
     warp.require(op, "tcgen05.wait")
     queue = warp.queue(f"tcgen05.{op.modifiers['action'][-2:]}")
-    warp.clock[queue.actor] = queue.committed
+    warp.clock[queue.actor] = warp.clock[queue.actor + WAITED] = queue.committed
 
 
 @instruction(control.LOADS_CONSUMED)

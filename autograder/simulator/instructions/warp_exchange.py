@@ -9,8 +9,11 @@ import numpy as np
 
 from autograder.compiler.program import Instruction
 from autograder.isa import synchronisation
+from autograder.simulator import wording
 from autograder.simulator.instructions.registry import instruction, unsupported
-from autograder.simulator.machine import LANES
+from autograder.simulator.machine import LANES, Warp
+from autograder.simulator.threads import ALL_LANES
+from autograder.simulator.translate import poison
 
 
 def _is_varying(value: Any) -> bool:
@@ -23,6 +26,23 @@ def _collapsed(result: np.ndarray) -> Any:
 
 def _running(warp: Any) -> np.ndarray:
     return LANES >= 0 if warp.mask is None else warp.mask & (LANES >= 0)
+
+
+def _without_absent_sources(
+    warp: Warp, op: Instruction, result: Any, source: Any, mask: Any
+) -> Any:
+    """What comes from a lane that takes no part is undefined. That matters only if it is used."""
+    running = _running(warp)
+    absent = running & (mask >> LANES & 1 == 1) & ~(running[source] & (mask >> source & 1 == 1))
+    if not absent.any():
+        return result
+    warp.cta.undefined_shuffle = warp.event(op)
+    if warp.machine.verdicts.is_new("shuffle-source", op):
+        lanes = wording.plural("lane", source[absent].tolist())
+        headline = f"This shuffle reads {lanes}, which take no part, so it gives undefined values."
+        error = wording.at("uninitialised", warp, op, headline, "They must not reach a result.")
+        warp.machine.verdicts.note(error, "shuffle-source")
+    return np.where(absent, poison(op.types["d"]), result)
 
 
 @instruction(synchronisation.SHUFFLE)
@@ -43,6 +63,8 @@ def shuffle(warp: Any, op: Instruction, a: Any, b: Any, c: Any, membermask: Any)
     else:
         values, source = np.broadcast_arrays(a, source)
         result = np.take_along_axis(values, source, axis=-1)
+    if isinstance(warp, Warp) and (warp.mask is not None or np.any(~membermask & ALL_LANES)):
+        result = _without_absent_sources(warp, op, result, source, membermask)
     return (result, valid)[: len(op.outs)]
 
 
@@ -52,9 +74,11 @@ def vote(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.record(op, "vote")
     members = _running(warp) & (membermask >> LANES & 1 == 1)
     yes, no = members & a, members & (a ^ True)
+    # Groups of lanes can vote side by side, each under its own mask.
+    ayes, noes = ((side << LANES).sum(axis=-1, keepdims=True) & membermask for side in (yes, no))
     if op.modifiers["mode"] == "ballot":
-        return [_collapsed((yes << LANES).sum(axis=-1, keepdims=True))]
-    some, others = yes.any(axis=-1, keepdims=True), no.any(axis=-1, keepdims=True)
+        return [_collapsed(ayes)]
+    some, others = ayes != 0, noes != 0
     return [_collapsed({"any": some, "all": ~others, "uni": some ^ others}[op.modifiers["mode"]])]
 
 
@@ -83,7 +107,7 @@ def match_any(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "match.any", membermask)
     values, members = np.broadcast_arrays(a, _running(warp))
     alike = (values[..., :, None] == values[..., None, :]) & members[..., None, :]
-    return [(alike << LANES).sum(axis=-1)]
+    return [(alike << LANES).sum(axis=-1) & membermask]
 
 
 @instruction(synchronisation.ELECT)
