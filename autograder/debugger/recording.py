@@ -240,7 +240,7 @@ class _Recorder:
         self._last: Warp | None = None
         self._ran = False  # any instruction, since the last line began
         self._stale = False  # whether barriers or waits may have changed since the last snapshot
-        self._bytes = self._verdicts = 0
+        self._bytes, self._verdicts = 0, list[Finding]()
 
     def observe(self, pause: Pause) -> bool:
         """Whether the recording is full."""
@@ -364,8 +364,8 @@ class _Recorder:
     def _note_findings(self, machine: Machine) -> None:
         verdicts, steps = machine.verdicts, self._logs[self._last].steps if self._last else []
         found = verdicts.so_far
-        if len(found) != self._verdicts and steps:
-            self._verdicts = len(found)
+        if found != self._verdicts and steps:
+            self._verdicts = found
             for finding in found:
                 self.recording.found_at.setdefault(finding, steps[-1])
 

@@ -15,6 +15,11 @@ def _is_awaited(event: Event, cta: Cta) -> bool:
     return any(warp.is_after(event) for warp in cta.warps)
 
 
+def _ends_with_peer(cta: Cta, event: Event) -> bool:
+    """A pair that frees tensor memory together ends together. Kernels in use rely on that."""
+    return event.warp.cta.rank == cta.rank ^ 1 and bool(cta.paired[matrix.TMEM_FREE[0]])
+
+
 def check(cluster: Cluster) -> None:
     for warp in cluster.warps:
         for queue in warp.queues.values():
@@ -36,6 +41,12 @@ def check(cluster: Cluster) -> None:
                 "Before it ends, that CTA must wait for the last arrivals on each slot. Or end the "
                 "kernel with T.cuda.cluster_sync()."
             )
+            if _ends_with_peer(cta, event):
+                error = wording.at(
+                    "race", event.warp, event.instruction, f"Race: {headline}", advice
+                )
+                cluster.machine.verdicts.note(error, "pair-exit")
+                continue
         _report(event, "remote-exit", headline, advice)
     # A read of what had not landed yet says more than this would.
     for cta in () if cluster.machine.verdicts.has_suspicions else cluster.ctas:

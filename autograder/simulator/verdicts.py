@@ -129,5 +129,7 @@ class Verdicts:
             alike = (known.kind, known.rule) == (finding.kind, rule) and cause.ties & ties
             if known.severity == severity and (alike or SET_UP in cause.ties & ties):
                 cause.ties |= ties
+                if rule == "cluster-init" != known.rule:  # which says most about a missing barrier
+                    cause.finding = finding
                 return
         causes.append(_Cause(finding, ties))

@@ -158,8 +158,11 @@ def exp2_cubic(x, start, count):
 # **2. The loop in `multiplier`.** The first scores and the last values are given. Each turn issues
 # the values of `block` and the scores of `block + 1` for both tiles, in the order of the diagram.
 # The ring delivers V and then the next K. Wait for each as late as you can, and release it with
-# `commit(cta.kv_consumed, stage)` after its last use. MMAs from one thread run in order, so scores
-# issued after the values cannot overwrite weights that those still read.
+# `commit(cta.kv_consumed, stage)` after its last use. The next scores overwrite weights that the
+# values still read, so issue them after the values. The PTX ISA promises an order only between MMAs
+# with the same accumulator and shape, which these are not. FlashAttention-4 relies on the tensor
+# core taking one thread's MMAs in turn all the same, and so do we: the check shows a note, which
+# costs nothing. To stay within the ISA, commit the values and wait for them, at the cost of a gap.
 #
 # **3. `choose_reference` and `must_rescale`** are step 2 for one thread. They are plain Python
 # functions that return an expression. `T.Select(condition, a, b)` chooses.

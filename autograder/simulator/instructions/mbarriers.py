@@ -95,7 +95,7 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
             headline = f"{old.name} is initialised while it is already an mbarrier."
             advice = "One thread inits it, once. To start it afresh, run mbarrier.inval first."
             error = wording.at("barrier-uninitialised", warp, op, headline, advice)
-            warp.machine.verdicts.hazard(error, "repeated-init", SET_UP)
+            warp.machine.verdicts.hazard(error, "repeated-init", "repeated")
         cta.shared.reserve(event, offset // _CELL, _CELL)
         barrier = cta.mbarriers[offset] = MBarrier(cta, offset, arrivals, event, lane)
         barrier.record(warp, op, "mbarrier.init")
