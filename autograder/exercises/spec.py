@@ -78,7 +78,7 @@ class Exercise:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelExercise(Exercise):
-    """The answer is a builder: `build(**shape)` returns a PrimFunc."""
+    """The answer is a builder: `build(**shape)` returns a PrimFunc, or a `chain` of them."""
 
     arch: str = "sm_100a"
     gpu: str = "B200"  # the card that speed is modelled on

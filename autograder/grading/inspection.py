@@ -9,6 +9,7 @@ from autograder.compiler.program import Program
 from autograder.core.findings import Finding
 from autograder.exercises.dataflow import Dataflow, Traced, traced, without_idle_work
 from autograder.grading.cases import machine_size
+from autograder.grading.sampling import cooperates, run_sample
 from autograder.grading.tensors import Arguments, input_changed
 from autograder.simulator.flows import Flows
 from autograder.timing.results import Estimate
@@ -25,6 +26,7 @@ class Inspection:
     findings: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     missing: list[Finding | None] = field(default_factory=list)  # for each technique
+    compared: bool = True  # whether any of the results were
 
     @property
     def failed(self) -> bool:
@@ -43,7 +45,9 @@ class Inspector:
         found = self._found
         if left_out := self._data_left_out() or self._flops_left_out(self._modelled):
             return Inspection([left_out])
-        untried = self._spot_check(random)
+        untried = (
+            self._shared_check(random) if cooperates(self._program) else self._spot_check(random)
+        )
         if found.failed:
             return found
         idle_products, found.missing = self._judge_dataflow()
@@ -80,7 +84,8 @@ class Inspector:
 
     def _spot_check(self, random: Random) -> list[int]:
         """Run some clusters with real data. Gives those that did not run."""
-        arguments, clusters = self._arguments, self._program.clusters
+        arguments, launch = self._arguments, self._modelled.launch
+        clusters = launch.ctas // launch.cluster if launch else 0
         affordable = int(_SPOT_FLOPS * clusters // max(self._modelled.flops, 1))
         count = min(max(affordable, 1), _SPOT_CLUSTERS)
         order = random.sample(range(clusters), clusters)
@@ -93,9 +98,24 @@ class Inspector:
             self._run(chosen)
             if self._found.failed:
                 return order
-        if wrong := arguments.changed_input() or arguments.sampled_mismatch(random):
-            self._found.findings.insert(0, wrong)
+        self._compare(random)
         return order
+
+    def _shared_check(self, random: Random) -> list[int]:
+        """The same where clusters build on each other's work, so that none can run alone."""
+        sms = machine_size(self._exercise, self._shape)
+        with self._flows.watching():
+            sample = run_sample(self._program, self._arguments, sms, random)
+        self._found.findings[:0] = sample.findings
+        self._found.notes += sample.notes
+        self._found.compared = sample.followed
+        if not self._found.failed:
+            self._compare(random)
+        return []
+
+    def _compare(self, random: Random) -> None:
+        if wrong := self._arguments.changed_input() or self._arguments.sampled_mismatch(random):
+            self._found.findings.insert(0, wrong)
 
     def _run(self, clusters: list[int]) -> None:
         arch, sms = self._exercise.arch, machine_size(self._exercise, self._shape)

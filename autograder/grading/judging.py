@@ -25,6 +25,7 @@ from autograder.grading.references import (
 )
 from autograder.grading.report import Part, Report
 from autograder.grading.running import Outcome, examine_value, run_kernel
+from autograder.grading.sampling import NOT_FOLLOWED
 from autograder.grading.severity import HAZARD_SHARE, each_cause_once, weighed
 from autograder.grading.speed import microseconds, speed_score, why_slower
 from autograder.grading.timed import TimedRun
@@ -206,6 +207,7 @@ class _Trial:
             return None
         self.award_results()
         self.report.estimate = modelled
+        self.report.notes += [NOT_FOLLOWED] * (not inspection.compared)
         if self.resources:
             self.report.nvrtc = nvrtc.version()
             self.report.notes += [

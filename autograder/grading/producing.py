@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-import tvm
-import tvm.script.tirx
+import tvm.script.tirx  # noqa: F401 (so that children start warm)
 
 from autograder.compiler import serialise
+from autograder.compiler.chaining import functions_of
 from autograder.compiler.errors import explain
 from autograder.compiler.parsing import explain_crash
 from autograder.compiler.quick_parser import speed_up_parser
@@ -147,7 +147,7 @@ def _require_function(answer: Any) -> None:
 
 
 def _built(exercise: KernelExercise, builder: Any, shape: Shape) -> Any:
-    if isinstance(builder, tvm.tirx.PrimFunc):
+    if functions_of(builder):
         raise fault(
             "build-error",
             "`check` takes the builder, and got a kernel. It builds your kernel for several "
@@ -167,7 +167,7 @@ def _built(exercise: KernelExercise, builder: Any, shape: Shape) -> Any:
             f"`{name}{signature}` does not fit: {error}. Is it this exercise's builder?",
         ) from None
     kernel = builder(**keywords)
-    if not isinstance(kernel, tvm.tirx.PrimFunc):
+    if not functions_of(kernel):
         remedy = "End it with `return kernel`" if kernel is None else "Mark it `@T.prim_func`"
         got = "nothing" if kernel is None else f"a {type(kernel).__name__}"
         raise fault("build-error", f"`{name}` must return a kernel, and returned {got}. {remedy}.")

@@ -47,8 +47,8 @@ class Arguments:
         """Arguments go by position, so a kernel's names for them may be its own."""
         return {name: own.name for name, own in zip(self.named, program.params, strict=True)}
 
-    def poison(self) -> None:
-        for name in self.exercise.outputs:
+    def poison(self, *names: str) -> None:
+        for name in names or self.exercise.outputs:
             bits, poison = _POISON[self.tensor(name).itemsize]
             self.tensor(name).view(bits).fill_(poison)
 

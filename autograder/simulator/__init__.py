@@ -1,6 +1,6 @@
 """Runs a kernel on the CPU, a warp at a time, and says what is wrong with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autograder.core.findings import Finding, KernelError
@@ -14,12 +14,13 @@ def simulate(
     *args: Any,
     arch: str = "sm_100a",
     sms: int | None = None,
-    clusters: Sequence[int] | None = None,
+    clusters: Sequence[int] | Mapping[int, Sequence[int]] | None = None,
 ) -> Run:
     """Run a kernel on arrays or CPU tensors (written in place), scalars and `TensorMap`s.
 
     `sms` shrinks the machine. `clusters` runs only those of the last launch's grid, and any that
-    they wait for. A faulty kernel gives findings, not an exception.
+    they wait for; a dict chooses them by launch, counted from 0. A faulty kernel gives findings,
+    not an exception.
     """
     from autograder.simulator.arguments import launches_of
     from autograder.simulator.scheduler import Execution

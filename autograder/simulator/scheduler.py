@@ -1,6 +1,6 @@
 """Runs a kernel's launches in their order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -25,8 +25,8 @@ class Execution:
     """A run that can stop before the instructions that `pauses_before` picks.
 
     Stopping changes nothing: the warps take the same turns and `run` ends the same. `later` has
-    the launches after the first, and `clusters` chooses among those of the last. `machine` is the
-    launch that is running.
+    the launches after the first, and `clusters` is as for `simulate`. `machine` is the launch that
+    is running.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Execution:
         program: Program,
         arguments: Arguments,
         sms: int | None = None,
-        clusters: Sequence[int] | None = None,
+        clusters: Sequence[int] | Mapping[int, Sequence[int]] | None = None,
         pauses_before: Callable[[Instruction], bool] | None = None,
         later: Sequence[tuple[Program, Arguments]] = (),
     ) -> None:
@@ -47,6 +47,8 @@ class Execution:
         self.machine = machines[0]
         if later:
             self.machine.stream.adopt(machines)
+        if not isinstance(clusters, Mapping):
+            clusters = {} if clusters is None else {len(later): clusters}
         self._pauses = self._execute(machines, clusters, pauses_before)
 
     def resume(self, until: Callable[[Pause], bool] = lambda pause: True) -> Pause | None:
@@ -61,7 +63,7 @@ class Execution:
     def _execute(
         self,
         machines: list[Machine],
-        clusters: Sequence[int] | None,
+        clusters: Mapping[int, Sequence[int]],
         pauses_before: Callable[[Instruction], bool] | None,
     ) -> Iterator[Pause]:
         run = self.run
@@ -71,9 +73,8 @@ class Execution:
                     machine.stream.begin(machine)
                     machine.steps, self.machine = self.machine.steps, machine
                 translation = Translation(machine.program.body, handler_for, pauses_before)
-                chosen = clusters if machine is machines[-1] else None
-                every = range(machine.program.clusters)
-                yield from run_launch(machine, translation, every if chosen is None else chosen)
+                number, every = machines.index(machine), range(machine.program.clusters)
+                yield from run_launch(machine, translation, clusters.get(number, every))
         except KernelError as error:
             machine.verdicts.stop(error)
         run.findings, run.notes = machine.verdicts.conclusion(), machine.verdicts.notes

@@ -44,7 +44,9 @@ def model(program: Program, args: Sequence[Any], card: Card, resources: Any) -> 
     return estimate
 
 
-def survey_launch(program: Program, args: Sequence[Any], sms: int) -> Surveyed:
+def survey_launch(
+    program: Program, args: Sequence[Any], sms: int, handler_for: Any = events.handler_for
+) -> Surveyed:
     if launch_of(program).ctas * program.warps > MAX_WARPS:
         raise fault("limit", f"The time model takes launches of at most {MAX_WARPS:,} warps.")
     body, instructions = with_work(program.body)
@@ -57,7 +59,7 @@ def survey_launch(program: Program, args: Sequence[Any], sms: int) -> Surveyed:
     if not records.isdisjoint(control.TRY_CANCEL):
         batch = min(batch, sms // program.cluster_size)
     survey = Survey(program, arguments, sliced, replay, batch)
-    translation = Translation(sliced.body, events.handler_for)
+    translation = Translation(sliced.body, handler_for)
     with np.errstate(all="ignore"):
         for rank in range(program.cluster_size):
             for index in range(program.warps):

@@ -1,6 +1,6 @@
 """A kernel's time as that of its launches, one after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
@@ -26,20 +26,30 @@ def model_kernel(program: Program, args: Sequence[Any], card: Card, resources: A
     plain = not (plan.cooperative or stand_ins.has_spins(program) or _builds_maps(program))
     if fixed and plain and not program.later and not plan.workspace:
         return model(program, args, card, resources)
-    launches, given = separately(program, args or sample.seeded_arguments(program, True))
+    args = args or sample.seeded_arguments(program, True)
     assembled = cache(resources) if callable(resources) else lambda: resources
-    parts, done = [], 0
-    for number, launch in enumerate(launches):
-        if is_steered(launch, launches[:number]):
-            given, done = _after(launches[done:number], given, sms), number
-        parts.append(_model_launch(launch, given, card, partial(_own, assembled, launch)))
+    parts = [
+        _model_launch(launch, given, card, partial(_own, assembled, launch))
+        for launch, given in in_order(program, args, sms)
+    ]
     whole = _in_turn(parts, card) if len(parts) != 1 else parts[0]
-    cleared = zip(plan.workspace, given[len(plan.parameters) :], strict=True)
+    cleared = zip(plan.workspace, separately(program, args)[1][len(args) :], strict=True)
     for size in (array.nbytes for buffer, array in cleared if buffer.name in plan.zeroed):
         whole.seconds += _cycles(
             card, card.figures.next_launch_cycles + size / card.figures.hbm_rate
         )
     return whole
+
+
+def in_order(
+    program: Program, args: Sequence[Any], sms: int
+) -> Iterator[tuple[Program, list[Any]]]:
+    """Each launch alone, with the arguments as they are by then wherever that matters."""
+    (launches, given), done = separately(program, args), 0
+    for number, launch in enumerate(launches):
+        if is_steered(launch, launches[:number]):
+            given, done = _after(launches[done:number], given, sms), number
+        yield launch, given
 
 
 def separately(program: Program, args: Sequence[Any]) -> tuple[list[Program], list[Any]]:
@@ -83,14 +93,20 @@ def _cycles(card: Card, cycles: float) -> float:
     return float(cycles / card.figures.boost_clock)
 
 
-def _model_launch(launch: Program, given: list[Any], card: Card, resources: Any) -> Estimate:
+def with_stand_ins(launch: Program, given: list[Any], sms: int) -> tuple[Program, list[str]]:
+    """A launch that the survey can follow, and what was assumed to make it so."""
     assumed = []
     if stand_ins.has_spins(launch):
         launch = replace(launch, body=stand_ins.without_spins(launch.body))
         assumed.append(stand_ins.SPINS)
     if _builds_maps(launch):
-        launch = stand_ins.with_maps_as_operands(launch, given, card.facts.sms)
+        launch = stand_ins.with_maps_as_operands(launch, given, sms)
         assumed.append(stand_ins.MAPS)
+    return launch, assumed
+
+
+def _model_launch(launch: Program, given: list[Any], card: Card, resources: Any) -> Estimate:
+    launch, assumed = with_stand_ins(launch, given, card.facts.sms)
     estimate = model(launch, given, card, resources)
     assert estimate.launch
     ctas, room = estimate.launch.ctas, card.facts.sms * estimate.ctas_per_sm
