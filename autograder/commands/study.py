@@ -49,7 +49,8 @@ def add_commands(subparsers: Any) -> None:
 
     site = subparsers.add_parser("site", help="build the manual and lessons as a static site")
     site.add_argument("folder", nargs="?", type=Path, metavar="DIR", default=CHECKOUT / "site")
-    site.set_defaults(run=lambda options: print(build_site(options.folder)))
+    site.add_argument("--no-outputs", action="store_true", help="do not run the lessons")
+    site.set_defaults(run=lambda o: print(build_site(o.folder, run_lessons=not o.no_outputs)))
 
 
 def _init(options: Namespace) -> None:

@@ -47,7 +47,12 @@ class Kernel:
 def _source(file: str) -> tuple[str, list[str]]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     cell = shell and shell.compile.format_code_name(file)
-    return " ".join(cell) if cell else file, linecache.getlines(file)
+    return " ".join(cell) if cell else file, shown_lines(linecache.getlines(file))
+
+
+def shown_lines(lines: list[str]) -> list[str]:
+    """A file as findings and pictures quote it. The site replaces this, to hide solutions."""
+    return lines
 
 
 def dump(func: Any) -> str:

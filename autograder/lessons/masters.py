@@ -125,6 +125,15 @@ def solution_of(source: str) -> str:
     return _SOLUTION.sub(lambda region: region["solution"].rstrip("\n"), source)
 
 
+def hiding_solutions(lines: list[str]) -> list[str]:
+    """The same number of lines, with those of each solution and starter struck out."""
+
+    def struck(region: re.Match[str]) -> str:
+        return re.sub(r".+", f"{region['indent']}(your answer)", region[0])
+
+    return _SOLUTION.sub(struck, "".join(lines)).splitlines(keepends=True)
+
+
 def solution_regions(source: str) -> list[str]:
     return [region["solution"] for region in _SOLUTION.finditer(source)]
 

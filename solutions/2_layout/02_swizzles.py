@@ -71,7 +71,7 @@ check("layout.padding", padded)
 # With a stride of `s` chunks, row `r` starts in group `r * s % 8`. Those eight values differ just
 # when `s` shares no factor with 8, which is to say when it is odd.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 swizzle_explorer("layout.padding")
 
 # %% [markdown]

@@ -496,7 +496,7 @@ check("clinic.counted", counted_ring)
 # only been issued. `TCGen05Bar.arrive` is `tcgen05.commit`, which makes the tensor core arrive when
 # it has finished. The two calls look alike in Python, and nothing alike in the CUDA.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 generated_code(counted_ring(128, 128, 320))
 
 # %% [markdown] question="clinic.testing" points=2
