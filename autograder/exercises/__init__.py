@@ -7,7 +7,10 @@ from importlib.util import find_spec
 from autograder.exercises import private
 from autograder.exercises.spec import Exercise
 
-TOPICS = ("memory", "layout", "engines", "gemm", "clinic", "attention", "hopper")
+TOPICS = (
+    *("memory", "layout", "engines", "gemm", "clinic", "attention", "hopper"),
+    *("precision", "serving", "backward", "project"),
+)
 
 
 class UnknownExercise(LookupError):

@@ -29,6 +29,9 @@ _MODULE_TITLES = {
     "gemm": "The Blackwell GEMM ladder",
     "attention": "Flash Attention 4",
     "hopper": "The Hopper track",
+    "precision": "FP8, MXFP8 and NVFP4",
+    "models": "Serving and training",
+    "projects": "Projects",
 }
 _STYLE = """
 .tirx .next { padding: 10px 14px; background: var(--panel); border-left: 4px solid var(--blue); }

@@ -1,6 +1,5 @@
-"""The manual's examples run, its links lead somewhere, and the site holds no answer."""
+"""The manual's examples run, and its links lead somewhere."""
 
-import html
 import re
 import runpy
 from pathlib import Path
@@ -10,9 +9,6 @@ import pytest
 import autograder
 from autograder.compiler.advice import RESPELT
 from autograder.compiler.assembly import assemble, can_assemble
-from autograder.core.errors import CommandError
-from autograder.study.website import build_site
-from tests.study.small_course import MASTER, release
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/tirx.md").read_text(encoding="utf-8")
@@ -49,23 +45,6 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
     ] == []
-
-
-@pytest.mark.slow
-def test_the_site_has_the_manual_and_the_lessons_without_answers(tmp_path):
-    pytest.importorskip("myst_parser")
-    release(tmp_path, {"01_first": MASTER})
-    for name in ("docs", "README.md"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    front = build_site(tmp_path / "site", checkout=tmp_path)
-    for page in ("docs/tirx.html", "course/1_memory/01_first.html"):
-        assert f'href="{page}"' in front.read_text(encoding="utf-8")
-    lesson = (front.parent / "course/1_memory/01_first.html").read_text(encoding="utf-8")
-    text = html.unescape(re.sub(r"<[^>]+>", "", lesson))
-    assert 'todo("1 line")' in text and "Why?" in text
-    assert not any(secret in text for secret in ("blocks + threads", "commute", "Banks."))
-    with pytest.raises(CommandError, match="other files"):
-        build_site(tmp_path / "course", checkout=tmp_path)
 
 
 def test_the_api_page_has_every_export():

@@ -1,17 +1,18 @@
 """The lessons' figures. `./run build` draws them into the package, where masters name them.
 
-A figure is a public function of one of `MODULES`. It returns a `Canvas`, its name is the figure's,
+A figure is a public function of a module here. It returns a `Canvas`, its name is the figure's,
 and its docstring is the alt text.
 """
 
 import inspect
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 from autograder.core.files import write_atomically
 from autograder.lessons.figures import DRAWINGS
 
-MODULES = ("machine", "memory", "layouts", "engines", "gemm", "attention", "hopper")
+MODULES = sorted({module.name for module in iter_modules(__path__)} - {"canvas", "sources"})
 
 
 def drawings() -> dict[Path, str]:

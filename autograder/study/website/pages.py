@@ -55,9 +55,9 @@ def _drawn(cell: Cell, outputs: list[Output]) -> list[Markup]:
         return [tag("p", _WITHHELD, class_="remark")]
     if cell.role == "test":
         # The rest of a report describes the answer, and its buttons need a kernel.
-        texts = (output.get("text", "") for output in outputs)
-        verdicts = re.findall(rf"(?m)^{re.escape(cell.subject)}: (.*)", "\n".join(texts))
-        return [tag("p", f"The reference solution: {v}.", class_="remark") for v in verdicts[:1]]
+        scores = [o["text"] for o in outputs if re.fullmatch(r"[\d.]+", o.get("text", ""))]
+        said = (f"The reference solution earns {float(score):g} points." for score in scores)
+        return [tag("p", sentence, class_="remark") for sentence in said]
     return [Markup(o["html"]) if "html" in o else tag("pre", o["text"]) for o in outputs]
 
 

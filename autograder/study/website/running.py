@@ -3,6 +3,7 @@
 import json
 import tempfile
 from contextlib import suppress
+from subprocess import DEVNULL
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -46,7 +47,7 @@ def _run(lesson: Lesson, cells: list[Cell]) -> list[list[Output]]:
     with tempfile.TemporaryDirectory() as folder:
         client = NotebookClient(notebook, timeout=_SECONDS_A_CELL, coalesce_streams=True)
         try:
-            client.execute(cwd=folder)
+            client.execute(cwd=folder, stderr=DEVNULL)
         except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
             raise CommandError(f"{lesson.path} does not run with its solutions:\n{error}") from None
     return [list(filter(None, map(_shown, node.outputs))) for node in notebook.cells[1:]]
