@@ -2,8 +2,8 @@
 
 `bench mutants` takes the whole course, or the exercise ids and topics that follow. A number among
 them is the most mutants to judge of each exercise. Verdicts are kept in the cache folder, so a run
-can be stopped and resumed. A mutant that lost points is not judged again until its lesson's code
-changes.
+can be stopped and resumed. A mutant that lost points is not judged again until its answer's cell
+changes: delete the `mutants-*` files there to judge all of them anew.
 """
 
 import hashlib
@@ -95,8 +95,7 @@ def table(result: dict[str, Any]) -> str:
 
 
 def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict[str, str]:
-    lesson = _lesson(exercise_id)
-    code = digest_of(c.source for c in lesson.cells if c.kind == "code" and c.role != "explore")
+    code = digest_of(mutant.edit[0] for mutant in mutants[:1])
     log = user_cache_path("tirx-course", ensure_exists=True) / f"mutants-{exercise_id}-{code}.jsonl"
     log.touch()
     # A survivor with no reason yet is judged again, once the exercise may have been mended.
