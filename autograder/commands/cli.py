@@ -13,6 +13,7 @@ from autograder.lessons import LessonError
 _COMMAND_MODULES = (
     "autograder.commands.study",
     "autograder.commands.checking",
+    "autograder.commands.respell",
     "autograder.commands.classroom",
     "autograder.commands.cards",
     "autograder.commands.bench",

@@ -1,37 +1,6 @@
 """What to write instead, for the slips that TVM reports obscurely."""
 
-import re
 from dataclasses import dataclass
-
-# The 0.26 name after `T.ptx.`, with a pattern for what follows it -> the working form.
-_CALL = r"\("
-RESPELT = {
-    ("elect_sync", r"\(\s*\)"): "T.cuda.elect_sync()",
-    ("mbarrier.init", _CALL): "T.ptx.mbarrier.init.shared.b64(pointer, T.uint32(count))",
-    ("mbarrier.try_wait", _CALL): "T.cuda.mbarrier_wait(pointer, phase)",
-    ("mbarrier.arrive", _CALL): "T.ptx.mbarrier.arrive.shared.b64(pointer, T.uint32(1))",
-    ("mbarrier.arrive.expect_tx", _CALL): "T.ptx.mbarrier.arrive.expect_tx.shared.b64(pointer, n)",
-    ("fence.proxy_async", _CALL): 'T.ptx["fence.proxy.async.shared::cta"]()',
-    ("fence.mbarrier_init", _CALL): 'T.ptx["fence.mbarrier_init.release.cluster"]()',
-    ("tcgen05.alloc", _CALL): (
-        'T.ptx["tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32"](pointer, T.uint32(n))'
-    ),
-    ("tcgen05.dealloc", _CALL): (
-        'T.ptx["tcgen05.dealloc.cta_group::1.sync.aligned.b32"](address, T.uint32(n))'
-    ),
-    ("tcgen05.relinquish_alloc_permit", _CALL): (
-        'T.ptx["tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned"]()'
-    ),
-    ("tcgen05.commit", _CALL): (
-        'T.ptx["tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"](pointer)'
-    ),
-    ("tcgen05.wait.ld", _CALL): 'T.ptx["tcgen05.wait::ld.sync.aligned"]()',
-    ("tcgen05.wait.st", _CALL): 'T.ptx["tcgen05.wait::st.sync.aligned"]()',
-    ("tcgen05.fence.after_thread_sync", _CALL): 'T.ptx["tcgen05.fence::after_thread_sync"]()',
-    ("tcgen05.fence.before_thread_sync", _CALL): 'T.ptx["tcgen05.fence::before_thread_sync"]()',
-    ("cp_async.bulk.commit_group", _CALL): 'T.ptx["cp.async.bulk.commit_group"]()',
-    ("cp_async.bulk.wait_group", _CALL): 'T.ptx["cp.async.bulk.wait_group"](n)',
-}
 
 KEEP_IN_PYTHON = (
     "Inside a kernel, `n = 4` makes a TIR variable, whose value exists only at run time. To keep "
@@ -179,11 +148,3 @@ SLIPS = (
         "Run > Run All Above Selected Cell runs them in order.",
     ),
 )
-
-
-def respelling(line: str) -> str | None:
-    """The advice for a line that is spelt as in TVM 0.26."""
-    for (name, arguments), working in RESPELT.items():
-        if re.search(re.escape(f"T.ptx.{name}") + arguments, line):
-            return f"`T.ptx.{name}` is the spelling of TVM 0.26. In 0.27, write\n  {working}"
-    return None

@@ -14,6 +14,7 @@ from typing import Any
 from tvm.tirx.operator.tile_primitive import dispatcher
 
 from autograder.compiler import advice
+from autograder.compiler.respelling import advice_for
 from autograder.compiler.serialise import _source
 from autograder.core.blanks import NotStarted
 from autograder.core.findings import Evidence, Finding, KernelError, Location
@@ -64,7 +65,7 @@ def explain(
     reason = _reason(exception, causes)
     if places and re.search(r"(^|:\s*)return\s*(#.*)?$", places[0].text) and "Assertion" in reason:
         reason = "TVM cannot parse a bare `return`."
-    remedy = (advice.respelling(places[0].text) if places else None) or ""
+    remedy = (advice_for(places[0].text) if places else None) or ""
     if remedy:
         reason = "This instruction has another name now."
     for slip in advice.SLIPS:

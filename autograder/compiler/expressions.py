@@ -80,6 +80,7 @@ class Evaluator:
         if base.space == "tmem":
             raise self.emit.unsupported(f"indexing `{buffer.name}`, which is in tensor memory,")
         adjacent = index[0] == "ramp" and index[3][::2] == ("constant", 1)
+        adjacent &= len(indices).bit_count() == 1  # a float3 is three plain accesses
         if adjacent and (storing or self._known_multiple(index[2]) % len(indices) == 0):
             indices = indices[:: max(1, 16 // self.access.bytes_of(base.dtype))]
         return [self.access.offset(base, value) for value in indices]

@@ -20,6 +20,8 @@ DECIDES_NO_TIME = (
     "classroom/*",
     "compiler/advice.py",
     "compiler/errors.py",
+    "compiler/respelling.py",
+    "compiler/spellings.py",
     "exercises/*/diagnosis.py",
     "gpu/*",
     "grading/reference_data/*",

@@ -48,8 +48,11 @@ class Dataflow:
         for node, sources in self._sources.items():
             for source in sources:
                 self._users[source].append(node)
-        needed = _reached(flows.global_writes, self._sources)
-        self._busy = (needed & _reached(flows.arguments_read, self._users)) | flows.global_writes
+        # A store to a workspace counts only if something reads that workspace.
+        seen = set(names.values()).union(*flows.arguments_read.values())
+        self._stores = {op for op, written in flows.arguments_written.items() if written & seen}
+        needed = _reached(self._stores, self._sources)
+        self._busy = (needed & _reached(flows.arguments_read, self._users)) | self._stores
 
     def busy_shares(self) -> dict[Site, float]:
         """For each site that ran, the share of its executions whose instruction is not idle."""
@@ -63,7 +66,7 @@ class Dataflow:
         """A load of the argument whose data reach an output through none of the families."""
         flows = self._flows
         barred = {op for op, family in flows.executions if family in families}
-        around = _reached(flows.global_writes, self._sources, barred)
+        around = _reached(self._stores, self._sources, barred)
         loads = (op for op, read in flows.arguments_read.items() if self.names[argument] in read)
         return next((op for op in loads if op in around), None)
 

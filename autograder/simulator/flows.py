@@ -22,7 +22,7 @@ class Flows:
 
     def __init__(self) -> None:
         self.arguments_read: dict[Instruction, set[str]] = defaultdict(set)
-        self.global_writes: set[Instruction] = set()
+        self.arguments_written: dict[Instruction, set[str]] = defaultdict(set)
         self.executions: Counter[tuple[Instruction, str]] = Counter()  # with its family
         self._numbers: dict[Instruction, int] = {}  # of those that write, from 1
         self._last_writers: WeakKeyDictionary[Any, np.ndarray] = WeakKeyDictionary()
@@ -53,7 +53,7 @@ class Flows:
 
     def wrote(self, memory: Any, op: Instruction, rows: Any, span: int) -> None:
         if memory.space == "global":
-            self.global_writes.add(op)
+            self.arguments_written[op].add(memory.name_at(0))
         else:
             self._writers(memory, span)[rows] = self._numbers.setdefault(op, len(self._numbers) + 1)
 

@@ -55,7 +55,9 @@ def test_a_folder_runs_to_the_end_past_bad_jobs(fake_card, tmp_path):
 
 def test_checking_a_job_needs_no_compiler():
     code = (
-        "import sys; sys.modules['tvm'] = None; from autograder.grading.job_case import Case;"
+        "import sys; sys.modules |= dict.fromkeys(['tvm', 'boltons', 'numba', 'platformdirs']);"
+        "from autograder.grading.job_case import Case;"
+        "from autograder.exercises import all_exercises; all_exercises();"
         "print(Case('memory.vector_add', {'n': 4}).fault([None] * 3))"
     )
     assert "never written" in subprocess.check_output([sys.executable, "-c", code], text=True)

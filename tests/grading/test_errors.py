@@ -2,7 +2,6 @@
 
 import pytest
 
-from autograder.compiler.advice import RESPELT, respelling
 from autograder.compiler.parsing import stale_helpers
 from tests.grading.toys import DOUBLE, RIGHT, builder, cell, judged, run_cell
 
@@ -48,6 +47,14 @@ SLIPS = [
     ("B[i] = None", "crash", "B[i] = None", "None is stored"),
     ("B[i] = plus_one(A[i])", "crash", "plus_one(A[i])", "plain `def`"),
     ("T.ptx.elect_sync()", "build-error", "elect_sync", "T.cuda.elect_sync()"),
+    ("T.ptx.ld(A.ptr_to([i]), 'float32', 'f32')", "build-error", "ptx.ld", "results first"),
+    ("if i >= n:\n    return\nB[i] = 2 * A[i]", "build-error", "return", "`if i < n:`"),
+    ("B = A + A", "build-error", "B = A + A", "C[i] = A[i] + B[i]"),
+    ("B[:] = A[:] + A[:]", "build-error", "B[:] =", "C[i] = A[i] + B[i]"),
+    ("B[i] = 2 * A", "build-error", "2 * A", "C[i] = A[i] + B[i]"),
+    (f"{RIGHT}\nreturn B", "compile-error", "return B", "returns nothing"),
+    ("B[i] += 2 * A[i]", "uninitialised", "B[i] +=", "`B` was read before it held a value"),
+    ("x = A[i]\nfor j in T.unroll(10**7):\n    x += 0.0", "limit", "10**7", "`range`"),
     ("role()", "build-error", "B[0] = 1.0", "cannot see its caller's variables"),
     ("store(B)", "build-error", "B[1] = 1.0", "`@T.inline`"),
     ("B[thraed] = 1.0", "build-error", "thraed", "Did you mean `thread`?"),
@@ -97,15 +104,6 @@ def test_slip(body, kind, line, advice):
     assert cell(body, HELPERS).splitlines()[place.line - 1].strip() == place.text
     assert len(finding.message) < 900
     assert "Traceback" not in finding.message and "site-packages" not in finding.message
-
-
-@pytest.mark.parametrize("name", [name for name, _ in RESPELT])
-def test_the_form_given_for_an_old_spelling_parses(name):
-    working = respelling(f"T.ptx.{name}()").splitlines()[-1].strip()
-    names = "pointer, address, count, phase = None, 0, 32, 0"
-    call = working.replace("pointer", "slot.ptr_to([0])").replace("(n)", "(32)")
-    builder(f'slot = T.alloc_shared((1,), "uint64")\n{call}', names)(128)
-    assert respelling(working) is None
 
 
 def returns_nothing(n):

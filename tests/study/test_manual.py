@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import autograder
-from autograder.compiler.advice import RESPELT
 from autograder.compiler.assembly import assemble, can_assemble
+from autograder.compiler.respelling import respell
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/tirx.md").read_text(encoding="utf-8")
@@ -27,8 +27,9 @@ def test_the_quick_reference_runs_and_its_kernels_assemble(tmp_path):
         assert all(assemble(kernel, "sm_100a").cubin for kernel in kernels)
 
 
-def test_the_quick_reference_gives_the_spellings_that_errors_give():
-    assert [old for (old, _), new in RESPELT.items() if f"`{old}` | `{new}`" not in REFERENCE] == []
+def test_the_quick_reference_gives_the_spellings_that_respell_gives():
+    rows = re.findall(r"(?m)^\| `(.*)` \| `(.*)` \|$", REFERENCE.partition("from 0.26")[2])
+    assert rows and [(old, respell(f"T.ptx.{old}").text) for old, _ in rows] == rows
 
 
 @pytest.mark.parametrize(

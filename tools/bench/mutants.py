@@ -29,7 +29,7 @@ from tools.mutation import Mutant, mutants_of
 TITLE = "Mutants of the solutions"
 SUBJECTS = "exercises or topics"
 REASONS = Path(__file__).parents[1] / "survivors"
-SAME, SURVIVED = "same program", "full marks"
+SAME, SURVIVED, UNJUDGED = "same program", "full marks", "broke the judge"
 _lesson = cache(lesson_of)
 
 
@@ -39,15 +39,15 @@ def run(*subjects: str) -> dict[str, Any]:
     for exercise_id in _exercise_ids([s for s in subjects if not s.isdecimal()]):
         mutants = mutants_of(_lesson(exercise_id), exercise_id)
         verdicts = _verdicts(exercise_id, mutants, most)
-        survivors = [name for name, verdict in verdicts.items() if verdict == SURVIVED]
         counts = Counter(verdicts.values())
         rows[exercise_id] = {
             "mutants": len(mutants),
             "judged": len(verdicts),
             "same": counts.pop(SAME, 0),
             "survived": counts.pop(SURVIVED, 0),
+            "unjudged": counts.pop(UNJUDGED, 0),
             "lost": dict(counts.most_common()),
-            "unexplained": [name for name in survivors if name not in reasons(exercise_id)],
+            "unexplained": [name for name, v in verdicts.items() if _is_open(exercise_id, name, v)],
         }
     return {"exercises": rows}
 
@@ -70,6 +70,10 @@ def reasons(exercise_id: str) -> dict[str, str]:
     return {name: group["why"] for group in groups for name in group["mutants"]}
 
 
+def _is_open(exercise_id: str, name: str, verdict: str) -> bool:
+    return verdict == UNJUDGED or (verdict == SURVIVED and name not in reasons(exercise_id))
+
+
 def table(result: dict[str, Any]) -> str:
     totals: dict[str, Counter[str]] = {}
     unexplained = []
@@ -88,7 +92,7 @@ def table(result: dict[str, Any]) -> str:
             "timed one. Where not all were judged, the sample is fixed by a hash of their names. "
             "The files in `tools/survivors/` say why each one with full marks is a right answer; "
             "those reasons are model-labelled.",
-            markdown_table((*headings, "Of those, unexplained"), rows),
+            markdown_table((*headings, "Unexplained"), rows),
             "\n".join(unexplained),
         ]
     )
@@ -102,15 +106,20 @@ def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict
     verdicts = {
         name: verdict
         for name, verdict, digest in map(json.loads, log.read_text(encoding="utf-8").splitlines())
-        if verdict != SURVIVED or name in reasons(exercise_id) or digest == package_digest()
+        if not _is_open(exercise_id, name, verdict) or digest == package_digest()
     }
     order = sorted(mutants, key=lambda mutant: hashlib.sha256(mutant.name.encode()).digest())
     for mutant in (mutant for mutant in order[:most] if mutant.name not in verdicts):
-        verdict = verdicts[mutant.name] = verdict_on(exercise_id, mutant)
+        try:
+            verdict = verdict_on(exercise_id, mutant)
+        except RuntimeError as error:  # a child's traceback
+            print(*str(error).splitlines()[-4:], sep="\n")
+            verdict = UNJUDGED
+        verdicts[mutant.name] = verdict
         with log.open("a", encoding="utf-8") as file:
             print(json.dumps([mutant.name, verdict, package_digest()]), file=file)
-        if verdict == SURVIVED and mutant.name not in reasons(exercise_id):
-            print(f"{exercise_id}, line {mutant.line}, has full marks: {mutant.name}", flush=True)
+        if _is_open(exercise_id, mutant.name, verdict):
+            print(f"{exercise_id}, line {mutant.line}, {verdict}: {mutant.name}", flush=True)
     return {mutant.name: verdicts[mutant.name] for mutant in mutants if mutant.name in verdicts}
 
 
