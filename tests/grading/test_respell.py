@@ -31,7 +31,7 @@ def gram(X: T.Buffer((128, 64), "float16"), G: T.Buffer((128, 128), "float32")):
     lane = T.lane_id([32])
     pool = T.SMEMPool()
     slot = pool.alloc((1,), "uint32")
-    bars = pool.alloc((2,), "uint64")
+    bars = pool.alloc((2,), "uint64", align=8)
     Xs = pool.alloc((128, 64), "float16", align=1024, layout=operand)
     pool.commit()
     if warp == 0:
