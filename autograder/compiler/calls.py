@@ -8,8 +8,8 @@ from tvm.backend.cuda.tile_primitive.elementwise.vec_emit import cast_vec2
 
 from autograder.compiler import ptx
 from autograder.compiler.expressions import Evaluator, Result
-from autograder.compiler.program import Value
 from autograder.compiler.reader import Node, split_lanes
+from autograder.isa.types import E4M3
 
 Builtin = Callable[..., Result | None]  # (evaluator, call node, *argument nodes)
 BUILTINS: dict[str, Builtin] = {}
@@ -17,6 +17,8 @@ _MATH = {
     **{n: n for n in ("exp", "exp2", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "sin")},
     **{n: n for n in ("cos", "tan", "tanh", "sigmoid", "erf", "pow", "fmod", "floor", "ceil")},
     **{n: n for n in ("trunc", "fma", "copysign", "clz")},
+    **{n: n for n in ("exp10", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    **{n: n for n in ("atan2", "hypot", "nextafter")},
     **{"fabs": "abs", "round": "rint", "nearbyint": "rint", "popcount": "popc"},
     "cuda.fdividef": "div",
 }
@@ -97,6 +99,13 @@ def _is_nan(ev: Evaluator, node: Node, x: Node) -> Result:
     return [ev.emit.op("ne", "bool", v, v, source=split_lanes(x[1])[0]) for v in ev.vector(x)]
 
 
+@builtin("isinf", "isfinite")
+def _is_infinite(ev: Evaluator, node: Node, x: Node) -> Result:
+    dtype, test = split_lanes(x[1])[0], "eq" if node[2] == "isinf" else "lt"
+    op, infinity = ev.emit.op, ev.emit.const(float("inf"), dtype)
+    return [op(test, "bool", op("abs", dtype, v), infinity, source=dtype) for v in ev.vector(x)]
+
+
 @builtin("cuda.func_call")
 def _cuda_text(ev: Evaluator, node: Node, name: Node, *args: Node) -> Result | None:
     """Anyone can name CUDA text as TVM does, so its helpers are known by their source too."""
@@ -143,8 +152,8 @@ def _half_of_pair(ev: Evaluator, node: Node, pair: Node) -> Result:
 
 
 _PAIRWISE = {
-    "cuda.fmul2_rn": ("mul", "float32"),
-    "cuda.fadd2_rn": ("add", "float32"),
+    "cuda.fmul2_rn": ("mul.rn", "float32"),
+    "cuda.fadd2_rn": ("add.rn", "float32"),
     "cuda.hmin2": ("min", "bfloat16"),
     "cuda.hmax2": ("max", "bfloat16"),
 }
@@ -168,6 +177,12 @@ def _convert_pair(ev: Evaluator, node: Node, *args: Node) -> Result:
     return ev.emit.regroup([ev.emit.cast(v, target, source) for v in halves], node[1], target)
 
 
+@builtin("cuda.fp8x4_e4m3_from_float4")
+def _four_fp8(ev: Evaluator, node: Node, *values: Node) -> Result:
+    narrow = [ev.emit.cast(ev.scalar(value, "float32"), E4M3.name, "float32") for value in values]
+    return ev.emit.regroup(narrow, "uint32", E4M3.name)
+
+
 @builtin("cuda.ffs_u32")
 def _first_set_bit(ev: Evaluator, node: Node, value: Node) -> Result:
     op, bits = ev.emit.op, ev.scalar(value)
@@ -184,40 +199,3 @@ def _read_only_load(ev: Evaluator, node: Node, *args: Node) -> Result | None:
     for place, value in zip(places, values, strict=True):
         ev.access.store(ev.pointer(place), dtype[2], [value])
     return None
-
-
-@builtin("cuda.get_tmem_addr")
-def _tmem_address(ev: Evaluator, node: Node, base: Node, lane: Node, column: Node) -> Result:
-    op = ev.emit.op
-    offset = op("add", "int64", op("mul", "int64", ev.scalar(lane), 1 << 16), ev.scalar(column))
-    return [op("add", "int64", ev.scalar(base), offset)]
-
-
-@builtin("cuda.wgmma_encode_matrix_descriptor", "cuda.tcgen05_encode_matrix_descriptor")
-def _matrix_descriptor(
-    ev: Evaluator, node: Node, place: Node, address: Node, leading: Node, stride: Node, mode: Node
-) -> None:
-    op, swizzle = ev.emit.op, ev.integer(mode)
-    if not 0 <= swizzle <= 3:
-        raise ev.emit.unsupported(f"swizzle mode {swizzle} in a matrix descriptor")
-
-    def field(value: Value, shift: int) -> Value:
-        return op("shl", "uint32", op("and", "uint32", value, 0x3FFF), shift)
-
-    start = op("shr", "int64", ev.scalar(address), 4)
-    low = op("or", "uint32", field(start, 0), field(ev.scalar(leading), 16))
-    fixed = (0, 3, 2, 1)[swizzle] << 30 | ("tcgen05" in node[2]) << 14
-    high = op("or", "uint32", field(ev.scalar(stride), 0), fixed)
-    ev.access.store(ev.pointer(place), "uint64", [op("pack", "uint64", low, high)])
-
-
-@builtin("cuda.tcgen05_encode_instr_descriptor")
-def _instruction_descriptor(ev: Evaluator, node: Node, place: Node, *args: Node) -> None:
-    formats = {"float16": 0, "bfloat16": 1, "tf32": 2}
-    d, a, b = (argument[2] for argument in args[:3])
-    m, n, _, a_major, b_major, _, negate_a, negate_b, _, sparse = map(ev.integer, args[3:])
-    if a not in formats or b not in formats or sparse:
-        raise ev.emit.unsupported(f"a {'sparse ' * sparse}tcgen05 MMA on {a} and {b}")
-    bits = (d == "float32") << 4 | formats[a] << 7 | formats[b] << 10 | negate_a << 13
-    bits |= negate_b << 14 | a_major << 15 | b_major << 16 | n >> 3 << 17 | m >> 4 << 24
-    ev.access.store(ev.pointer(place), "uint32", [ev.emit.const(bits)])

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from autograder.compiler import arithmetic
+from autograder.compiler import arithmetic, fast_math, ranges
 from autograder.compiler.program import (
+    INT32_BOUND,
     RANK_SHIFT,
     Branch,
     Instruction,
@@ -23,12 +24,12 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.core.findings import KernelError, Location, fault
-from autograder.isa import control, memory
+from autograder.isa import control, memory, synchronisation
 from autograder.isa.record import Record, record_named
 from autograder.isa.types import BITS, FLOATS
 
 MAX_STATEMENTS = 400_000
-_ALIGNED = 1 << 40
+_SMALL_OFFSET = 1 << 20
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "min", "max", "eq", "ne", "index_add"}
 
 
@@ -65,15 +66,21 @@ class Emitter:
             number = bool(number) if dtype == "bool" else arithmetic.wrap_64(int(number))
             key = (type(number), number)
         if key not in self._constants:
-            alignment = (number & -number or _ALIGNED) if type(number) is int else 1
-            self._constants[key] = Value(next(self._ids), number, (), alignment)
+            value = self._constants[key] = Value(next(self._ids), number)
+            if type(number) is int:
+                value.alignment = number & -number or ranges.ALIGNED
+                value.bound = max(number + 1, -number)
         return self._constants[key]
 
     def op(self, name: str, dtype: str, *args: Value | int, source: str = "") -> Value:
         values = [a if isinstance(a, Value) else self.const(a, source or dtype) for a in args]
         types = (dtype, source) if source else (dtype,)
-        if name != "pick" and arithmetic.template(name, types) is None:
+        if arithmetic.template(name, types) is None:
             raise self.unsupported(f"`{name}` on {dtype}")
+        if types[-1] == "float32":
+            values = fast_math.flushed_operands(self, name, types, values)
+        elif types[-1] == "int32" and ranges.sees_overflow(name, values):
+            values = [self.wrapped(value, name in ("floordiv", "floormod")) for value in values]
         if all(value.constant is not None for value in values):
             try:
                 with np.errstate(all="ignore"):
@@ -81,17 +88,32 @@ class Emitter:
                     return self.const(run(*(value.constant for value in values)), dtype)
             except ZeroDivisionError:
                 pass  # reported if it is ever reached
+        if dtype in FLOATS and (fused := fast_math.fused(self, name, dtype, values)):
+            return fused
         if name in _COMMUTATIVE:
             values.sort(key=lambda value: (value.constant is not None, value.id))
         return self._simplified(name, dtype, values) or self._emit(name, types, values)
+
+    def wrapped(self, value: Value, as_index: bool = False) -> Value:
+        """An int32 within its range. An index keeps a small constant outside, as nvcc does."""
+        if value.bound <= INT32_BOUND:
+            return value
+        base, offset = split_constant(value)
+        if as_index and base and base.origin and 0 < offset < _SMALL_OFFSET:
+            return self._plus(self.wrapped(base), offset)
+        return self.op("wrap", "int32", value)
+
+    def is_in_block(self, value: Value) -> bool:
+        return value.origin in self._computed.maps[0]
 
     def _emit(self, name: str, types: tuple[str, ...], values: list[Value]) -> Value:
         key = (name, types, *values)
         out = self._computed.get(key)
         if out is None:
             out = self._computed[key] = self.fresh()
-            out.origin, out.alignment = key, _alignment(name, types[0], values)
-            self.block.append(Op(out, name, types, tuple(values)))
+            out.origin, out.alignment = key, ranges.alignment(name, types[0], values)
+            out.bound = ranges.bound(name, types[0], values)
+            self.block.append(Op(out, name, types, tuple(values), self.location))
         return out
 
     def _simplified(self, name: str, dtype: str, values: list[Value]) -> Value | None:
@@ -124,6 +146,8 @@ class Emitter:
         if name == "mul" and y is None and abs(j) < 1 << 24:
             scaled = x if j == 1 else j and self._emit("index_mul", ("int64",), [x, b])
             return self._plus(scaled or None, i * j)
+        if name == "mul":
+            return self._emit(name, ("int64",), [a, b])
         if name == "xor" and (low := i % min(x.alignment, b.alignment)):
             return self._plus(self.op("xor", "int64", self._plus(x, i - low), b), low)
         if name in ("floordiv", "floormod") and y is None and j > 0:
@@ -144,7 +168,9 @@ class Emitter:
         keeps_sign = source.startswith("u") or not target.startswith("u") or BITS[target] == 64
         widens = integers and (BITS[target] > BITS[source] and keeps_sign or BITS[target] == 64)
         if target == source or widens:
-            return value
+            return self.wrapped(value, as_index=True) if widens and source == "int32" else value
+        if integers and source == "int32":
+            source = "int64"  # cutting it down wraps it too
         return self.op("cast", target, value, source=source)
 
     def bitcast(self, value: Value, target: str, source: str) -> Value:
@@ -162,6 +188,15 @@ class Emitter:
         bits, wanted = BITS[source], BITS[target]
         if bits == wanted:
             return [self.bitcast(value, target, source) for value in values]
+        if bits == 4:
+            codes = [self.op("bitcast", "uint8", value, source=source) for value in values]
+            pairs = zip(codes[::2], codes[1::2], strict=True)
+            return self.regroup([self.op("pack", "uint8", *two) for two in pairs], target, "uint8")
+        if wanted == 4:
+            whole = self.regroup(values, "uint8", source)
+            codes = [code for byte in whole for code in (byte, self.op("shr", "uint8", byte, 4))]
+            codes = [self.op("and", "uint8", code, 15) for code in codes]
+            return [self.op("bitcast", target, code, source="uint8") for code in codes]
         values = [self.bitcast(value, f"uint{bits}", source) for value in values]
         while bits < wanted:
             bits *= 2
@@ -183,7 +218,10 @@ class Emitter:
 
     def write(self, register: Register, value: Value) -> None:
         self.known[register] = value
-        self.block.append(Write(register, value, self.location))
+        self.block.append(Write(register, self._fitted(value, register.dtype), self.location))
+
+    def _fitted(self, value: Value, dtype: str | None) -> Value:
+        return self.wrapped(value) if dtype == "int32" else value
 
     def special(self, name: str) -> Value:
         """A special register, such as tid.x, or a scalar argument."""
@@ -191,6 +229,7 @@ class Emitter:
         if key not in self._computed:
             self._computed[key] = self.instruction("special", {"name": name}, outs=1)[0]
             self._computed[key].alignment = 1 << RANK_SHIFT if name == "shared_base" else 1
+            self._computed[key].bound = ranges.special_bound(name)
         return self._computed[key]
 
     def instruction(
@@ -204,6 +243,11 @@ class Emitter:
     ) -> list[Value]:
         record = record_named(name) if isinstance(name, str) else name
         results = [self.fresh() for _ in range(outs)]
+        if operands and record in synchronisation.EXCHANGES and (a := operands.get("a")):
+            assert isinstance(a, Value)
+            operands["a"] = a = self._fitted(a, (types or {}).get("a"))
+            if record in synchronisation.SHUFFLE:
+                results[0].bound = min(a.bound, INT32_BOUND)
         if record not in memory.LOAD + control.SPECIAL:
             self.loads = {}
         self.block.append(
@@ -262,16 +306,3 @@ def split_constant(value: Value) -> tuple[Value | None, int]:
 
 def _age(value: Value) -> int:
     return value.id
-
-
-def _alignment(name: str, dtype: str, values: list[Value]) -> int:
-    if dtype in FLOATS:
-        return 1
-    first, last = values[0].alignment, values[-1].alignment
-    if name in ("index_add", "add", "sub", "xor", "or", "floormod", "min", "max", "cast"):
-        return min(first, last)
-    if name in ("index_mul", "mul"):
-        return min(first * last, _ALIGNED)
-    if name == "shl":
-        return min(first << ((values[1].constant or 0) & 63), _ALIGNED)
-    return max(first, last) if name == "and" else 1

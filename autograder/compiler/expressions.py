@@ -7,8 +7,10 @@ from typing import Any
 
 from autograder.compiler.emitter import Emitter
 from autograder.compiler.pointers import Accessor, Pointer
-from autograder.compiler.program import Program, Value
+from autograder.compiler.program import INT32_BOUND, Program, Value
 from autograder.compiler.reader import Node, Variable, split_lanes
+from autograder.core.findings import KernelError, fault
+from autograder.isa.types import E2M1
 
 Result = list[Value] | Pointer
 
@@ -49,7 +51,15 @@ class Evaluator:
         return result if isinstance(result, Pointer) else Pointer(result[0], node[1].lstrip("*"))
 
     def element(self, buffer: Variable, index: Node) -> Pointer:
-        return self.access.offset(self.pointer(("variable", "*", buffer)), self.scalar(index))
+        base = self.pointer(("variable", "*", buffer))
+        return self.access.offset(base, self._indices(buffer, base, index)[0])
+
+    def _indices(self, buffer: Variable, base: Pointer, index: Node) -> list[Value]:
+        """An index that overflows is out of bounds anyway, unless the buffer is that large."""
+        values, large = self.vector(index), buffer.size is None or buffer.size > INT32_BOUND
+        if large and base.space == "global":
+            return [self.emit.cast(value, "int64", split_lanes(index[1])[0]) for value in values]
+        return values
 
     def assign(self, place: Node, values: list[Value], dtype: str) -> None:
         """Store into `place`, a load node that an instruction uses as its destination."""
@@ -64,6 +74,8 @@ class Evaluator:
         return self.access.bytes_of(a) != self.access.bytes_of(b)
 
     def store(self, buffer: Variable, index: Node, dtype: str, values: list[Value]) -> None:
+        if buffer.dtype == E2M1.name:
+            raise self._miscompiled_fp4(buffer)
         pointers = self._places(buffer, index, storing=True)
         each = len(values) // len(pointers)
         for position, pointer in enumerate(pointers):
@@ -71,12 +83,27 @@ class Evaluator:
 
     def _load(self, node: Node) -> Result:
         dtype, lanes = split_lanes(node[1])
+        if node[2].dtype == E2M1.name:
+            if lanes > 1:
+                raise self._miscompiled_fp4(node[2])
+            low, high = self.access.load(self.element(node[2], node[3]), dtype)
+            odd = self.emit.op("and", "int64", self.scalar(node[3]), 1)
+            return [self.emit.op("select", dtype, self.emit.cast(odd, "bool", "int64"), high, low)]
         pointers = self._places(node[2], node[3], storing=False)
         return [v for p in pointers for v in self.access.load(p, dtype, lanes // len(pointers))]
 
+    def _miscompiled_fp4(self, buffer: Variable) -> KernelError:
+        message = (
+            f"`{buffer.name}` has two FP4 values in each byte, and TVM compiles a store or a "
+            "vector load of them as if each had a byte to itself. Declare it as uint8, and convert "
+            "pairs with `cvt.rn.satfinite.e2m1x2.f32` and `cvt.rn.f16x2.e2m1x2`."
+        )
+        return fault("compile-error", message, self.emit.location)
+
     def _places(self, buffer: Variable, index: Node, storing: bool) -> list[Pointer]:
         """Where each access starts. TVM splits loads that it cannot prove aligned, not stores."""
-        base, indices = self.pointer(("variable", "*", buffer)), self.vector(index)
+        base = self.pointer(("variable", "*", buffer))
+        indices = self._indices(buffer, base, index)
         if base.space == "tmem":
             raise self.emit.unsupported(f"indexing `{buffer.name}`, which is in tensor memory,")
         adjacent = index[0] == "ramp" and index[3][::2] == ("constant", 1)

@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm.tirx import transform
 
-from autograder.compiler import calls, collectives, errors, passes, printing  # noqa: F401 (registers)
+from autograder.compiler import calls, collectives, descriptor_calls, errors, passes, printing  # noqa: F401 (registers)
 from autograder.compiler.chaining import distinctly_named, functions_of
 from autograder.compiler.emitter import split_constant
 from autograder.compiler.expressions import Evaluator, Result
@@ -183,13 +183,14 @@ def _pool_regions(body: Any) -> list[Region]:
         if buffer.scope() != "shared.dyn":
             return
         try:
-            size = tvm.DataType(dtype_of(buffer.ty)).itemsize
-            start = int(buffer.elem_offset) * size
+            dtype = tvm.DataType(dtype_of(buffer.ty))
+            bits = 4 if dtype.bits * dtype.lanes == 4 else 8 * dtype.itemsize
+            start = int(buffer.elem_offset) * bits // 8
             elements = int(buffer.layout.span()) if buffer.layout else prod(map(int, buffer.shape))
         except (TypeError, ValueError):
             return  # a view at a place known only at run time
         if elements:
-            regions.append(Region(str(buffer.name), start, start + elements * size))
+            regions.append(Region(str(buffer.name), start, start + -(-elements * bits // 8)))
 
     tvm_ffi.structural_walk(body, ((tvm.tirx.DeclBuffer, tvm.tirx.AllocBuffer), visit))
     return regions

@@ -7,7 +7,7 @@ from autograder.compiler.emitter import Emitter
 from autograder.compiler.program import Instruction, Region, Register, Value
 from autograder.compiler.reader import split_lanes
 from autograder.isa import control, memory
-from autograder.isa.types import BITS
+from autograder.isa.types import BITS, E2M1
 
 
 @dataclass(eq=False)
@@ -45,17 +45,22 @@ class Accessor:
         self.counters: list[Value] = []  # of the open loops that could be unrolled
         self.in_flight: set[int] | None = None  # collects the registers of a wgmma's operand
 
-    def bytes_of(self, dtype: str) -> int:
+    def bytes_of(self, dtype: str, count: int = 1) -> int:
         element, lanes = split_lanes(dtype)
         if element not in BITS:
             raise self.emit.unsupported(f"values of type {dtype or 'void'}")
-        return BITS[element] * lanes // 8
+        return -(-BITS[element] * lanes * count // 8)
 
     def offset(self, pointer: Pointer, index: Value, unit: int | None = None) -> Pointer:
+        if pointer.dtype == E2M1.name and not unit:
+            index = self.emit.op("floordiv", "int64", index, 2)
         step = self.emit.op("mul", "int64", index, unit or self.bytes_of(pointer.dtype))
         return replace(pointer, address=self.emit.op("add", "int64", pointer.address, step))
 
     def load(self, pointer: Pointer, dtype: str, count: int = 1) -> list[Value]:
+        if dtype == E2M1.name:
+            whole = self.load(pointer, "uint8", self.bytes_of(dtype, count))
+            return self.emit.regroup(whole, dtype, "uint8")
         if pointer.cells:
             _, parts, first = self._window(pointer, dtype, count, writing=False)
             if isinstance(first, int):
@@ -71,6 +76,8 @@ class Accessor:
         return self.emit.loads[key]
 
     def store(self, pointer: Pointer, dtype: str, values: list[Value]) -> None:
+        if dtype == E2M1.name:
+            dtype, values = "uint8", self.emit.regroup(values, "uint8", dtype)
         if not pointer.cells:
             operands: dict[str, Any] = {"addr": pointer.address, "value": values}
             modifiers = {"space": pointer.space, "plain": True}

@@ -18,6 +18,7 @@ from autograder.isa.record import Record
 # on the card, and each argument at its own multiple of 2**40.
 RANK_SHIFT = 24
 ARGUMENT_SHIFT = 40
+INT32_BOUND = 1 << 31
 RESERVED_SHARED = 1024  # the card keeps the first KiB of a CTA's shared memory
 
 
@@ -27,6 +28,7 @@ class Value:
     constant: Any = None
     origin: tuple[Any, ...] = ()  # (operation, types, *arguments), where a pure operation made it
     alignment: int = 1  # a power of two known to divide it
+    bound: int = INT32_BOUND  # -bound <= it < bound. An int32 with more is yet to be wrapped.
     paired: bool = False  # the upper half of a packed instruction, which issues with the lower
 
 
@@ -45,6 +47,7 @@ class Op:
     name: str
     types: tuple[str, ...]
     args: tuple[Value, ...]
+    location: Location | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 from tvm.backend.cuda.ptx import table
 
 from autograder import isa
-from autograder.compiler import ptx_arithmetic
+from autograder.compiler import ptx_arithmetic, ptx_conversions, ptx_logic  # noqa: F401 (register)
 from autograder.compiler.expressions import Evaluator
 from autograder.compiler.program import Region, Value
 from autograder.compiler.ptx_arithmetic import carrier

@@ -19,6 +19,7 @@ from autograder.compiler.program import (
 from autograder.compiler.reader import Node, Variable, split_lanes
 from autograder.core.findings import fault
 from autograder.isa import control, memory, synchronisation
+from autograder.isa.types import E2M1
 
 MAX_LOCAL_ELEMENTS = 8192
 # nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.
@@ -58,7 +59,7 @@ class Flattener:
             if node[0] == "allocate" and node[2].scope == "shared":
                 buffer = node[2]
                 start = end + -end % buffer.alignment
-                end = start + (buffer.size or 0) * self.evaluator.access.bytes_of(buffer.dtype)
+                end = start + self.evaluator.access.bytes_of(buffer.dtype, buffer.size or 0)
                 self._static[buffer] = Region(buffer.name, start, end)
         self._pool_start = end + -end % 64
         for region in self._pool:
@@ -114,6 +115,8 @@ class Flattener:
 
     def _allocate_local(self, buffer: Variable, size: int) -> None:
         dtype, lanes = split_lanes(buffer.dtype)
+        if dtype == E2M1.name:
+            dtype, size, lanes = "uint8", self.evaluator.access.bytes_of(buffer.dtype, size), 1
         if size * lanes > MAX_LOCAL_ELEMENTS:
             message = (
                 f"`{buffer.name}` has {size * lanes:,} elements in every thread. A thread has 255 "
@@ -241,7 +244,7 @@ class Flattener:
         if extent.constant is not None and step.constant:
             trips = max(0, -(-extent.constant // step.constant))
         exits = _leaves(body)
-        counter, depth, open_loops = emit.register("int32"), len(counters), len(self._exits)
+        counter, depth, open_loops = emit.register("int64"), len(counters), len(self._exits)
 
         def run(index: Value, copies: int) -> None:
             self._copies += copies
@@ -258,6 +261,7 @@ class Flattener:
             def iterate() -> None:
                 index = emit.read(counter)
                 index.alignment = step.alignment * copies
+                index.bound = min(extent.bound, index.bound)
                 if trips is not None and unroll is None:
                     counters.append(index)
                 run(index, copies)

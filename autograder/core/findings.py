@@ -32,6 +32,7 @@ KINDS = {
     "tmem-unallocated": "tensor memory used before allocation or after it is freed",
     "invalid-instruction": "operands or a descriptor that the instruction does not allow",
     "trap": "a failed assertion, or a division by zero",
+    "compiler-choice": "arithmetic whose result CUDA leaves to the compiler",
     "wrong-result": "outputs that differ from the oracle's",
     "input-changed": "an input that came back changed",
     "technique": "the exercise's technique is missing from what the kernel did",

@@ -25,6 +25,9 @@ class Lanes:
     steps: int = 0
     noted: Registers = ()  # the values of the last `Note`
 
+    def remark(self, choice: str, where: Any, lanes: Any) -> None:
+        """In `lanes`, a result is one that the compiler chooses: see `compiler/choices.py`."""
+
     def _divide(self, condition: Any) -> bool | tuple[np.ndarray, np.ndarray]:
         if type(condition) is not np.ndarray:
             return bool(condition)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from autograder.compiler import choices
 from autograder.compiler.program import (
     RANK_SHIFT,
     RESERVED_SHARED,
@@ -326,6 +327,14 @@ class Warp(Threads):
             where = self.cta.number, self.index, family, op.location
             machine.trace.append(Step(*where, buffer, offsets, width, detail))
         return usage
+
+    def remark(self, choice: str, where: Any, lanes: Any) -> None:
+        verdicts = self.machine.verdicts
+        running = lanes if self.mask is None else lanes & self.mask
+        if np.any(running) and verdicts.is_new(choice, where):
+            headline, advice = choices.REMARKS[choice]
+            rows = [(self.label, where, "")]
+            verdicts.note(wording.explained("compiler-choice", headline, rows, advice), choice)
 
     def endless(self, loop: Loop) -> NoReturn:
         headline = "Endless loop: nothing inside it changes what its condition tests."

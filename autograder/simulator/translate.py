@@ -33,8 +33,8 @@ def poison(dtype: str) -> Any:
     if dtype in POISON_BITS:
         bits = np.array(POISON_BITS[dtype], f"uint{arithmetic.BITS[dtype]}")
         return bits.view(arithmetic.numpy_type(dtype))[()]
-    if dtype == "float64":
-        return np.float64("nan")
+    if dtype in arithmetic.FLOATS:
+        return arithmetic.FLOATS[dtype](np.nan)
     return False if dtype == "bool" else 0x5A5A5A5A & (1 << arithmetic.BITS[dtype] - 1) - 1
 
 
@@ -101,7 +101,9 @@ class Translation:
             match statement:
                 case Op(out, name, types, args):
                     self._defined.add(out)
-                    text = arithmetic.expression(name, types, [self._value(a) for a in args])
+                    noted = "{where}" in str(arithmetic.template(name, types))
+                    where = self._name(statement.location) if noted else ""
+                    text = arithmetic.expression(name, types, [*map(self._value, args)], where)
                     self._line(depth, f"v{out.id} = {text}")
                 case Read(out, register):
                     self._defined.add(out)

@@ -44,6 +44,8 @@ def _split_address(op: Instruction) -> None:
             constant += factor * value.constant
         elif value.origin[:1] == ("index_add",):
             queue += [(value.origin[2], factor), (value.origin[3], factor)]
+        elif value.origin[:1] == ("wrap",):
+            queue.append((value.origin[2], factor))
         elif value.origin[:1] == ("index_mul",):
             queue.append((value.origin[2], factor * value.origin[3].constant))
         else:

@@ -39,11 +39,12 @@ _FLOAT_COSTS = {
     **dict.fromkeys(("neg", "abs"), (0, 0, 0)),
     **dict.fromkeys(("exp2", "log2", "rcp", "rsqrt", "sqrt", "tanh"), (0, 0, 1)),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (0, 0, 1)),
-    **dict.fromkeys(("exp", "log", "log10", "sin", "cos", "div"), (1, 0, 1)),
+    **dict.fromkeys(("exp", "exp10", "log", "log10", "sin", "cos", "div"), (1, 0, 1)),
     **dict.fromkeys(("sigmoid", "pow", "tan"), (2, 0, 2)),
-    **dict.fromkeys(("erf", "log1p", "fmod"), (14, 4, 1)),
+    **dict.fromkeys(("erf", "log1p", "fmod", "hypot", "atan2", "sinh", "cosh"), (14, 4, 1)),
+    **dict.fromkeys(("asin", "acos", "atan", "asinh", "acosh", "atanh"), (14, 4, 1)),
 }
-_FREE = ("bitcast", "pack", "low", "high", "not", "invert")
+_FREE = ("bitcast", "pack", "low", "high", "not", "invert", "flush", "wrap", "finite", "random_field")
 
 
 @dataclass
@@ -230,7 +231,7 @@ def _cost(name: str, op: Op) -> tuple[float, float, float]:
             return 0, 0, 0
         if not all(t in FLOATS for t in op.types):
             return 0, 0, 1
-        return (0, 0.5, 0) if BITS[dtype] == 16 else (1, 0, 0)  # narrowing converts pairs
+        return (0, 0.5, 0) if BITS[dtype] <= 16 else (1, 0, 0)  # narrowing converts pairs
     if name == "pick":
         return 0, min(len(op.args), 8), 0
     if dtype in FLOATS:
