@@ -42,7 +42,7 @@ WAIT_FOR_ALL_COPIES = define(
 
 BULK_LOAD = define(
     "cp_async_bulk_g2s_cta",
-    "cp_async_bulk_g2s_cluster",
+    *(f"cp_async_bulk_g2s_cluster{mask}" for mask in ("", "_multicast16", "_multicast32")),
     family="bulk.copy",
     section="9.7.9.25.4.1",
     reads=Space.GLOBAL,
@@ -71,8 +71,30 @@ BULK_STORE = define(
     completion=Completion.BULK_GROUP,
     control="dst_mem src_mem size cache_policy byte_mask",
 )
+BULK_REDUCE = define(
+    "cp_reduce_async_bulk_s2g",
+    "cp_reduce_async_bulk_s2g_f32_noftz",
+    family="bulk.reduce",
+    section="9.7.9.25.4.2",
+    reads=Space.EITHER,
+    writes=Space.GLOBAL,
+    proxy=Proxy.ASYNC,
+    completion=Completion.BULK_GROUP,
+    control="dst_mem src_mem size cache_policy",
+)
+BULK_REDUCE_BETWEEN_CTAS = define(
+    "cp_reduce_async_bulk_s2c",
+    family="bulk.reduce",
+    section="9.7.9.25.4.2",
+    reads=Space.SHARED,
+    writes=Space.SHARED,
+    proxy=Proxy.ASYNC,
+    completion=Completion.MBARRIER,
+    control="dst_mem src_mem size mbar",
+)
 BULK_PREFETCH = define(
     "cp_async_bulk_prefetch",
+    "cp_async_bulk_prefetch_evict_last",
     family="bulk.prefetch",
     section="9.7.9.25.4.3",
     completion=Completion.AT_ISSUE,
@@ -100,8 +122,19 @@ BOX_STORE = define(
     completion=Completion.BULK_GROUP,
     control="tmap coords src_mem cache_policy",
 )
+BOX_REDUCE = define(
+    "cp_reduce_async_bulk_tensor",
+    family="tma.reduce",
+    section="9.7.9.25.5.3",
+    reads=Space.EITHER,
+    writes=Space.GLOBAL,
+    proxy=Proxy.ASYNC,
+    completion=Completion.BULK_GROUP,
+    control="tmap coords src_mem cache_policy",
+)
 BOX_PREFETCH = define(
     "cp_async_bulk_tensor_prefetch",
+    "cp_async_bulk_tensor_prefetch_evict_last",
     family="tma.prefetch",
     section="9.7.9.25.5.4",
     completion=Completion.AT_ISSUE,

@@ -1,12 +1,14 @@
 """The tensor cores and tensor memory: mma.sync, wgmma and tcgen05."""
 
-from autograder.isa.forms import TensorMma, TmemCopy, WarpMma
+from autograder.isa.forms import WarpMma
 from autograder.isa.record import NO_MEMORY, Completion, Proxy, Space, define
+from autograder.isa.tensor_forms import TensorMma, TmemCopy
 
 MMA = define(
     "mma",
     "mma_f16acc",
     "mma_f16c_f32d",
+    "mma_int",
     family="mma.sync",
     section="9.7.14.5.14",
     completion=Completion.SCOREBOARD,
@@ -27,7 +29,7 @@ MOVE_MATRIX = define(
 WGMMA = define(
     *(
         f"wgmma_{kind}_{source}"
-        for kind in ("f16", "bf16", "f16_f16acc", "tf32")
+        for kind in ("f16", "bf16", "f16_f16acc", "tf32", "fp8", "fp8_f16acc", "int")
         for source in ("ss", "rs")
     ),
     family="wgmma",
@@ -93,6 +95,8 @@ TMEM_RELINQUISH = define(
 TMEM_LOAD = define(
     "tcgen05_ld",
     "tcgen05_ld_split",
+    "tcgen05_ld_red",
+    "tcgen05_ld_red_split",
     family="tcgen05.ld",
     section="9.7.16.8.3",
     reads=Space.TENSOR,
@@ -137,8 +141,11 @@ TMEM_COPY = define(
     decoder=TmemCopy.decode,
 )
 TENSOR_MMA = define(
-    "tcgen05_mma_ss",
-    "tcgen05_mma_ts",
+    *(
+        f"tcgen05_mma{form}_{source}"
+        for form in ("", "_ws", "_block_scale", "_block_scale_block")
+        for source in ("ss", "ts")
+    ),
     family="tcgen05.mma",
     section="9.7.16.10.9.1",
     reads=Space.SHARED | Space.TENSOR,
@@ -147,7 +154,7 @@ TENSOR_MMA = define(
     completion=Completion.COMMIT,
     control="idesc",
     places="d_tmem a_tmem a_desc b_desc enable_input_d",
-    data="disable_output_lane",
+    data="disable_output_lane sfa_tmem sfb_tmem zero_col_mask",
     decoder=TensorMma.decode,
 )
 TENSOR_FENCE = define(

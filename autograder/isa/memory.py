@@ -74,7 +74,7 @@ STORE_MATRIX = define(
     movable=True,
 )
 
-_FORMS = ("", "_half", "_vec_half", "_vec_f32")
+_FORMS = ("", "_half", "_vec_half", "_vec_f32", "_f32_noftz", "_vec_f32_noftz")
 ATOMIC = define(
     *(f"atom{form}{sink}" for form in (*_FORMS, "_cas", "_exch") for sink in ("", "_bitbucket")),
     family="atom",

@@ -21,10 +21,6 @@ class Format:
     def largest(self) -> float:
         return float(ml_dtypes.finfo(self.scalar).max)
 
-    @property
-    def is_integer(self) -> bool:
-        return "int" in self.name
-
 
 F64 = Format("float64", "f64", 64, np.float64)
 F32 = Format("float32", "f32", 32, np.float32)
@@ -73,3 +69,10 @@ def widened(raw: np.ndarray, form: Format) -> np.ndarray:
     if form.bits > 8:
         return raw.view(form.scalar).astype(np.float32)
     return _values_of_bytes(form).take(raw.view(np.uint8), axis=0).reshape(*raw.shape[:-1], -1)
+
+
+def unpadded(raw: np.ndarray, bits: int) -> np.ndarray:
+    """A byte for each element, where 16 bytes start with 16 packed ones and end in padding."""
+    packed = raw.reshape(-1, 16)[:, : 2 * bits]
+    codes = np.unpackbits(packed, axis=1, bitorder="little").reshape(-1, bits)
+    return np.packbits(codes, axis=1, bitorder="little").reshape(raw.shape)

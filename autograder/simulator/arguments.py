@@ -21,6 +21,9 @@ from autograder.simulator.results import Launch
 MAX_THREADS = 1024
 MAX_CLUSTER = 16  # over 8 is not portable, and TVM asks for it
 MAX_CTAS = 1 << 22
+_PACKED_BITS = {"16u4_align8b": 4, "16u4_align16b": 4, "16u6_align16b": 6}
+# The bytes of a row and of an atom, by the driver's number for a swizzle
+_PATTERNS = {**{number: (row, 16) for number, row in enumerate(SWIZZLES)}, 4: (128, 32), 6: (128, 64)}
 
 
 @dataclass(eq=False)
@@ -46,6 +49,13 @@ class BoundMap:
     swizzle: int
     nan_fill: bool
     encoding: Encoding  # as it was asked for, with its numbers worked out
+    atom: int = 16  # the bytes that the swizzle moves together
+    packed_bits: int = 0  # of elements smaller than a byte; `dims` and `box` then count bytes
+    is_padded: bool = False  # in shared memory, 16 such elements take 16 bytes
+
+    def units(self, elements: Any) -> Any:
+        """A coordinate along the rows, as `dims` and `box` count."""
+        return elements * self.packed_bits // 8 if self.packed_bits else elements
 
     @property
     def box_bytes(self) -> int:
@@ -151,13 +161,13 @@ def unmodelled_part(given: Encoding) -> str:
     if _element(given) not in BITS:
         return f"with a tensor map of {given.dtype}"
     steps = (step for step in given.element_strides if isinstance(step, int))
-    if given.interleave or given.swizzle >= len(SWIZZLES) or set(steps) - {1}:
-        return "with an interleaved, strided or split-atom tensor map"
+    if given.interleave or given.swizzle not in _PATTERNS or set(steps) - {1}:
+        return "with an interleaved, strided or byte-flipped tensor map"
     return ""
 
 
 def _element(given: Encoding) -> str:
-    bytes_ = given.dtype.startswith("float8")
+    bytes_ = given.dtype.startswith("float8") or given.dtype in _PACKED_BITS
     return "uint8" if bytes_ else {"tfloat32": "float32"}.get(given.dtype, given.dtype)
 
 
@@ -171,17 +181,23 @@ def checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, A
     dtype = _element(given)
     if unmodelled_part(given):
         return BoundMap(buffer, offset, dtype, 1, dims, (1, *pitches), box, 0, False, given)
-    size, swizzle = BITS[dtype] // 8, SWIZZLES[given.swizzle]
-    strides, row = (size, *pitches), box[0] * size if box else 0
+    size, (swizzle, atom) = BITS[dtype] // 8, _PATTERNS[given.swizzle]
+    bits, padded = _PACKED_BITS.get(given.dtype, 0), given.dtype.endswith("align16b")
+    strides, row = (size, *pitches), box[0] * size // (1 + (bits > 0 and not padded)) if box else 0
     for broken, rule in (
         (not 1 <= len(dims) == len(box) == len(strides) <= 5, "needs one rank, from 1 to 5"),
         (any(s % 16 for s in strides[1:]) or offset % 16, "needs rows 16 bytes apart or aligned"),
         (not all(1 <= extent <= 256 for extent in box), "needs box extents from 1 to 256"),
         (row % 16, "needs a box whose rows are a multiple of 16 bytes"),
         (0 < swizzle < row, f"has {row}-byte box rows, wider than its swizzle"),
+        (bits and sum(dims[:1]) % 2, "needs rows of an even number of elements"),
+        (padded and (row != 128 or sum(dims[:1]) % 128), "is padded, so needs rows in boxes of 128"),
+        (padded and any(s % 32 for s in (offset, *pitches)), "needs rows 32 bytes apart or aligned"),
     ):
         if broken:
             message = f"The tensor map of `{buffer.name}` {rule}: dims {dims}, box {box}."
             raise fault("bad-arguments", message)
-    nan_fill = bool(given.oob_fill)
-    return BoundMap(buffer, offset, dtype, size, dims, strides, box, swizzle, nan_fill, given)
+    if bits:
+        dims, box = ((extents[0] * bits // 8, *extents[1:]) for extents in (dims, box))
+    layout = swizzle, bool(given.oob_fill), given, atom, bits, padded
+    return BoundMap(buffer, offset, dtype, size, dims, strides, box, *layout)

@@ -55,8 +55,9 @@ def totals(usage: Iterable[Usage]) -> Counter[str]:
     counters.update(tma_load_bytes=0, tma_store_bytes=0, tensor_flops=0)
     for entry in usage:
         counters["tensor_flops"] += entry.flops
-        if entry.instruction in ("tma.load", "tma.store"):
-            counters[f"{entry.instruction.replace('.', '_')}_bytes"] += entry.bytes
+        if entry.instruction in ("tma.load", "tma.store", "tma.reduce"):
+            way = "load" if entry.instruction == "tma.load" else "store"
+            counters[f"tma_{way}_bytes"] += entry.bytes
         if access := _COUNTED_AS.get(entry.instruction, ""):
             counters[f"{access}_requests"] += entry.count
             counters[f"{access}_bytes"] += entry.bytes

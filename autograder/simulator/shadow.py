@@ -17,6 +17,7 @@ from autograder.simulator.order import (
 )
 
 COPY = "copy"  # the pipeline of a tcgen05.cp. An MMA's is its accumulator and shape.
+REDUCING = "reducing"  # the pipeline of a copy that updates each element atomically
 MAX_READERS = 64  # thousands of CTAs may read one cell; any few of them expose a later write
 
 
@@ -57,6 +58,10 @@ def _cells(touch: Touch, where: np.ndarray) -> np.ndarray:
     return first * touch.span + column
 
 
+def _is_atomic(event: Event) -> bool:
+    return event.engine == "atomic" or event.pipeline == REDUCING
+
+
 def _within_scope(one: Event, other: Event) -> bool:
     """Whether the scope of an atomic access includes the thread of another."""
     scope, cta = one.instruction.modifiers.get("scope"), one.warp.cta
@@ -93,7 +98,7 @@ class Shadow:
         """
         if earlier.engine == "mbarrier":
             return [] if event.engine == "mbarrier" else [("mbarrier-overwritten", None)]
-        atomic = earlier.engine == event.engine == "atomic"
+        atomic = _is_atomic(earlier) and _is_atomic(event)
         if atomic and _within_scope(earlier, event) and _within_scope(event, earlier):
             return []
         clock, doubts = event.warp.clock, list[tuple[str, int | None]]()

@@ -7,7 +7,8 @@ and `warp.record` passes on to `tally` and adds a step to its trace.
 from typing import Any
 
 from autograder.compiler.program import Instruction
-from autograder.isa.forms import TensorMma, TmemCopy, WarpMma, cta_group
+from autograder.isa.forms import WarpMma, cta_group
+from autograder.isa.tensor_forms import TensorMma, TmemCopy
 from autograder.simulator.arguments import BoundMap
 from autograder.simulator.results import Usage
 
@@ -52,12 +53,13 @@ def box_copy(warp: Any, op: Instruction, bound: BoundMap, receivers: int, **step
     if not usage.detail:
         usage.detail = {"swizzle": bound.swizzle, "rank": len(bound.dims), "box": bound.box}
         usage.detail |= {"multicast": receivers > 1, "cta_group": cta_group(op.modifiers)}
+        usage.detail |= {key: op.modifiers[key] for key in ("redop", "load_mode") if op.modifiers.get(key, "") not in ("", "tile")}
 
 
 def warp_mma(warp: Any, op: Instruction, form: WarpMma, **step: Any) -> None:
     usage = executed(warp, op, **step)
     usage.flops += form.warp_flops * warp.count
-    usage.detail |= {"m": form.m, "n": form.n, "k": form.k}
+    usage.detail |= {"m": form.m, "n": form.n, "k": form.k, "dtype": form.b.name}
 
 
 def tensor_mma(warp: Any, op: Instruction, form: TensorMma, swizzle: Any, **step: Any) -> None:
@@ -67,6 +69,8 @@ def tensor_mma(warp: Any, op: Instruction, form: TensorMma, swizzle: Any, **step
     if not usage.detail:
         usage.detail = {"m": form.m, "n": form.n, "k": form.k, "cta_group": form.ctas}
         usage.detail |= {"a_in_tmem": in_tmem, "dtype": form.b.name, "swizzle": swizzle}
+        if form.scales:
+            usage.detail |= {"scale_dtype": form.scales.form.name, "block": form.scales.block}
 
 
 def tmem_copy(warp: Any, op: Instruction, form: TmemCopy, column: Any) -> None:

@@ -195,6 +195,6 @@ def as_registers(table: np.ndarray, dtype: str) -> Any:
     return table if dtype in FLOATS or dtype == "bool" else table.astype(np.int64)
 
 
-def swizzled(addresses: Any, swizzle: int) -> Any:
-    """The hardware's swizzle: bits 7 up of a shared address flip bits 4 up."""
-    return addresses ^ (addresses >> 3 & swizzle - 16) if swizzle else addresses
+def swizzled(addresses: Any, swizzle: int, atom: int = 16, first_row: int = 0) -> Any:
+    """The hardware's swizzle: bits 7 up of a shared address flip those that number its atom."""
+    return addresses ^ ((addresses >> 7) - first_row) * atom & swizzle - atom if swizzle else addresses

@@ -8,6 +8,7 @@ import numpy as np
 
 from autograder.compiler.program import Instruction, argument_address
 from autograder.isa.memory import ATOMIC, REDUCTION
+from autograder.isa.reductions import updated
 from autograder.isa.types import BITS, numpy_type
 from autograder.simulator.instructions.addressing import (
     accesses,
@@ -21,18 +22,6 @@ from autograder.simulator.instructions.fences import observe, publish
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Wait, Warp
 
-_UPDATES: dict[str, Callable[[Any, Any, Any], Any]] = {
-    "add": lambda old, value, _: old + value,
-    "min": lambda old, value, _: np.minimum(old, value),
-    "max": lambda old, value, _: np.maximum(old, value),
-    "and": lambda old, value, _: old & value,
-    "or": lambda old, value, _: old | value,
-    "xor": lambda old, value, _: old ^ value,
-    "exch": lambda old, value, _: value,
-    "inc": lambda old, value, _: np.where(old >= value, 0, old + 1),
-    "dec": lambda old, value, _: np.where((old == 0) | (old > value), value, old - 1),
-    "cas": lambda old, value, compare: np.where(old == compare, value, old),
-}
 _HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "bfloat16"}
 _SIGNEDNESS = {"s32": "int32", "u32": "uint32", "s64": "int64", "u64": "uint64"}
 
@@ -74,7 +63,7 @@ def atomic(
     width = BITS[dtype] // 8 * len(values)
     new = np.ascontiguousarray(stacked(values, dtype).T).view(arithmetic)
     expected = stacked([compare], dtype).T.copy().view(arithmetic)
-    old, event, update = np.zeros_like(new), warp.event(op, "atomic"), _UPDATES[op.modifiers["op"]]
+    old, event, name = np.zeros_like(new), warp.event(op, "atomic"), op.modifiers["op"]
     observe(warp, op, addr)
     changed = False
     for access in accesses(warp, op, addr, width):
@@ -84,10 +73,11 @@ def atomic(
         note_remote(memory, event)
         cells = memory.rows(width).view(arithmetic)
         before = cells[access.rows].tobytes()
+        flushes = memory.space == "global" and not op.modifiers.get("noftz")
         turns = zip(access.lanes, access.rows, strict=True)
         for lane, row in turns if access.overlaps else [(access.lanes, access.rows)]:
             old[lane] = cells[row]
-            cells[row] = update(old[lane], new[lane], expected[lane])
+            cells[row] = updated(name, old[lane], new[lane], expected[lane], flushes)
         changed |= before != cells[access.rows].tobytes()
         count(warp, op, access, width)
     publish(warp, op, addr)

@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
 from autograder.isa import copies
+from autograder.isa.reductions import MAP_ELEMENTS, updated
+from autograder.isa.rounding import to_tf32
 from autograder.isa.types import numpy_type
 from autograder.simulator import usage, wording
 from autograder.simulator.arguments import BoundMap, unmodelled_part
@@ -20,75 +22,25 @@ from autograder.simulator.instructions.addressing import (
     stacked,
     swizzled,
 )
+from autograder.simulator.instructions.boxes import CHUNK, Box, corners, tensor_map
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.order import Event
+from autograder.simulator.shadow import REDUCING
 
-CHUNK = 16
-
-
-def tensor_map(warp: Any, op: Instruction, address: int, rank: int) -> BoundMap:
-    found = tensor_maps.at(warp, op, address)
-    if part := unmodelled_part(found.encoding):
-        raise unsupported(warp, op, part)
-    if op.modifiers["load_mode"] not in ("", "tile"):
-        raise unsupported(warp, op, "in this mode")
-    if rank != len(found.dims):
-        headline = f"A {rank}-dimensional copy is given a tensor map of rank {len(found.dims)}."
-        raise wording.at("invalid-instruction", warp, op, headline)
-    if found.swizzle > found.box[0] * found.itemsize:
-        raise unsupported(warp, op, "with box rows narrower than the swizzle")
-    return found
+_REDUCED_TYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_REDUCED_TYPES |= {f"{k}{n}": f"{'u' * (k != 's')}int{n}" for k in "bus" for n in (32, 64)}
 
 
 def listed(operand: Any) -> list[Any]:
     return operand if isinstance(operand, list) else [operand]
 
 
-class Box:
-    """The part of a box that lies inside its tensor. Axes run outermost first, ending in bytes."""
-
-    def __init__(self, warp: Warp, op: Instruction, bound: BoundMap, at: list[int]) -> None:
-        self.bound, self.memory = bound, warp.machine.memories[bound.buffer]
-        if at[0] * bound.itemsize % CHUNK:
-            headline = f"A TMA box must start on a 16-byte boundary, not at element {at[0]}."
-            raise wording.at("misaligned", warp, op, headline)
-        low = [max(c, 0) for c in at]
-        sizes = [
-            max(0, min(c + b, d) - s)
-            for c, b, d, s in zip(at, bound.box, bound.dims, low, strict=True)
-        ]
-        scale = [bound.itemsize] + [1] * (len(at) - 1)
-        self.shape = [b * k for b, k in zip(bound.box, scale, strict=True)][::-1]
-        self.extents = [n * k for n, k in zip(sizes, scale, strict=True)][::-1]
-        parts = zip(low, at, sizes, scale, strict=True)
-        self.inside = tuple(slice((s - c) * k, (s - c + n) * k) for s, c, n, k in parts)[::-1]
-        self.empty, self.whole = 0 in sizes, self.extents == self.shape
-        self.start = bound.offset + sum(
-            s * step for s, step in zip(low, bound.strides, strict=True)
-        )
-        self.strides = [*bound.strides[:0:-1], 1]
-        if not self.empty:
-            span = 1 + sum((n - 1) * s for n, s in zip(self.extents, self.strides, strict=True))
-            check_range(warp, op, self.memory, self.start, span, 1)
-
-    def view(self) -> np.ndarray:
-        return as_strided(self.memory.data[self.start :], self.extents, self.strides)
-
-    def pieces(self) -> tuple[np.ndarray, int]:
-        """The box in global memory, as indices of aligned pieces, and their width."""
-        width = CHUNK if self.extents[-1] % CHUNK == 0 else self.bound.itemsize
-        offsets = self.start + np.arange(0, self.extents[-1], width)
-        for extent, stride in zip(self.extents[-2::-1], self.strides[-2::-1], strict=True):
-            offsets = np.add.outer(np.arange(extent) * stride, offsets)
-        return offsets.ravel() // width, width
-
-
-def _tile_chunks(warp: Warp, offset: int, size: int, swizzle: int) -> Any:
-    key = ("tile", offset, size, swizzle)
+def _tile_chunks(warp: Warp, offset: int, size: int, swizzle: int, atom: int) -> Any:
+    key = ("tile", offset, size, swizzle, atom)
     if key not in warp.machine.plans:
         warp.machine.plans[key] = (
-            swizzled(np.arange(offset, offset + size, CHUNK), swizzle) // CHUNK
+            swizzled(np.arange(offset, offset + size, CHUNK), swizzle, atom) // CHUNK
         )
     return warp.machine.plans[key]
 
@@ -112,9 +64,20 @@ def destinations(target: int, barrier: int, cta_mask: Any, group: str) -> list[A
     return [(r << RANK_SHIFT | offset, owner << RANK_SHIFT | signal) for r, owner in pairs]
 
 
+def _reduced(op: Instruction, dtype: str, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Bytes with others added in, or whatever the reduction is. `dtype` may be PTX's name."""
+    scalar = numpy_type(_REDUCED_TYPES.get(dtype, dtype))
+    old, new = (np.ascontiguousarray(side).view(scalar) for side in (old, new))
+    result = updated(op.modifiers["redop"], old, new, flushes=not op.modifiers.get("noftz"))
+    return result.astype(scalar).view(np.uint8)  # type: ignore[no-any-return]
+
+
 def _deliver(
-    warp: Warp, op: Instruction, places: list[Any], chunks: np.ndarray, swizzle: int, alignment: int
+    warp: Warp, op: Instruction, places: list[Any], chunks: np.ndarray, bound: BoundMap | None = None
 ) -> tuple[Cta, int, Any, Event]:
+    swizzle, atom, alignment = (bound.swizzle, bound.atom, 128) if bound else (0, CHUNK, CHUNK)
+    # Padding is not among the bytes that the barrier counts.
+    size = bound.units(chunks.size) if bound and bound.is_padded else chunks.size
     if not places:
         raise wording.at("invalid-instruction", warp, op, "The multicast mask names no CTA.")
     for address, signal in places:
@@ -124,8 +87,12 @@ def _deliver(
         if barrier.cta is not cta and op.modifiers.get("cta_group") != "cta_group::2":
             headline = "A copy's mbarrier must be in the CTA that receives its bytes."
             raise wording.at("invalid-instruction", warp, op, headline)
-        event = barrier.start_copy(warp, op, chunks.size)
-        rows = _tile_chunks(warp, offset, chunks.size, swizzle)
+        event = barrier.start_copy(warp, op, size)
+        rows = _tile_chunks(warp, offset, chunks.size, swizzle, atom)
+        if "redop" in op.modifiers:
+            event.pipeline = REDUCING
+            cta.shared.note_read(event, rows, CHUNK, remember=False)
+            chunks = _reduced(op, op.modifiers["type"], cta.shared.rows(CHUNK)[rows], chunks)
         cta.shared.note_write(
             event, rows if chunks.size % 128 else _run(offset, chunks.size), CHUNK
         )
@@ -149,22 +116,20 @@ def load_box(
         dst_mem, tmap, mbar, mask, *listed(coords)
     ):
         bound = tensor_map(warp, op, address, len(at))
-        box = Box(warp, op, bound, at)
-        tile = np.zeros(box.shape, np.uint8)
-        if bound.nan_fill and not box.whole:
-            tile.view(numpy_type(bound.dtype))[...] = np.nan
-        if not box.empty:
-            tile[box.inside] = box.view()
+        boxes = [Box(warp, op, bound, corner) for corner in corners(op, bound, at)]
+        tile = np.concatenate([box.read() for box in boxes])
         shared_span(warp, op, target, tile.size, 128, op.target)
         group = op.modifiers["cta_group"]
         places = destinations(target, signal, None if ctas < 0 else ctas, group)
-        cta, offset, barrier, event = _deliver(warp, op, places, tile, bound.swizzle, 128)
-        if (box.memory.shadow or box.memory.watched) and not box.empty:
-            box.memory.note_read(event, *box.pieces())
+        cta, offset, barrier, event = _deliver(warp, op, places, tile, bound)
+        for box in boxes:
+            if (box.memory.shadow or box.memory.watched) and not box.empty:
+                box.memory.note_read(event, *box.pieces())
         warp.steps += tile.size // 256
         signalled = {"barrier": barrier.buffer, "slot": barrier.slot}
         where = {"coordinates": at, "shared": offset, "tile": cta.shared.name_at(offset)}
-        usage.box_copy(warp, op, bound, len(places), **where, **signalled)
+        for _ in boxes:
+            usage.box_copy(warp, op, bound, len(places), **where, **signalled)
 
 
 def _store_events(warp: Warp, op: Instruction, lane: int) -> tuple[Event, Event]:
@@ -172,28 +137,47 @@ def _store_events(warp: Warp, op: Instruction, lane: int) -> tuple[Event, Event]
     queue = warp.queue(("bulk", lane))
     group = queue.committed + 1
     queue.last_read = warp.event(op, "TMA", queue.reading_actor, group)
-    return queue.last_read, warp.event(op, "TMA", queue.actor, group)
+    pipeline = REDUCING if "redop" in op.modifiers else None
+    return queue.last_read, warp.event(op, "TMA", queue.actor, group, pipeline)
 
 
-@instruction(copies.BOX_STORE)
+@instruction(copies.BOX_STORE, copies.BOX_REDUCE)
 def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any) -> None:
     for lane, address, source, *at in warp.each(tmap, src_mem, *listed(coords)):
         bound = tensor_map(warp, op, address, len(at))
-        if min(at) < 0:
-            headline = f"A TMA store cannot start at negative coordinates, as {tuple(at)} does."
-            raise wording.at("invalid-instruction", warp, op, headline)
-        box, (reading, writing) = Box(warp, op, bound, at), _store_events(warp, op, lane)
-        cta, offset = shared_span(warp, op, source, bound.box_bytes, 128)
+        _check_store(warp, op, bound, at)
+        starts, (reading, writing) = corners(op, bound, at), _store_events(warp, op, lane)
+        size = bound.box_bytes * len(starts)
+        cta, offset = shared_span(warp, op, source, size, 128)
         check_swizzle(warp, op, offset, bound.swizzle)
-        rows = _tile_chunks(warp, offset, bound.box_bytes, bound.swizzle)
-        if not box.empty:
-            used = np.zeros(box.shape, bool)
-            used[box.inside] = True
-            cta.shared.note_read(reading, rows[used.reshape(-1, CHUNK)[:, 0]], CHUNK)
-            box.memory.note_write(writing, *box.pieces())
-            box.view()[...] = cta.shared.rows(CHUNK)[rows].reshape(box.shape)[box.inside]
-        warp.steps += bound.box_bytes // 128
-        usage.box_copy(warp, op, bound, 1, coordinates=at, shared=offset)
+        chunks = _tile_chunks(warp, offset, size, bound.swizzle, bound.atom)
+        for corner, rows in zip(starts, chunks.reshape(len(starts), -1), strict=True):
+            box = Box(warp, op, bound, corner)
+            if not box.empty:
+                used = np.zeros(box.shape, bool)
+                used[box.inside] = True
+                cta.shared.note_read(reading, rows[used.reshape(-1, CHUNK)[:, 0]], CHUNK)
+                tile = cta.shared.rows(CHUNK)[rows].reshape(box.shape)[box.inside]
+                if op.record in copies.BOX_REDUCE:
+                    box.memory.note_read(writing, *box.pieces(), remember=False)
+                    tile = _reduced(op, bound.dtype, box.view(), tile)
+                box.memory.note_write(writing, *box.pieces())
+                box.view()[...] = tile
+            usage.box_copy(warp, op, bound, 1, coordinates=at, shared=offset)
+        warp.steps += size // 128
+
+
+def _check_store(warp: Warp, op: Instruction, bound: BoundMap, at: list[int]) -> None:
+    if bound.is_padded:
+        raise unsupported(warp, op, "through a padded tensor map")
+    if min(at) < 0:
+        headline = f"A TMA store cannot start at negative coordinates, as {tuple(at)} does."
+        raise wording.at("invalid-instruction", warp, op, headline)
+    name = op.modifiers.get("redop")
+    if name and bound.dtype not in MAP_ELEMENTS[name]:
+        headline = f"A TMA reduction cannot `{name}` elements of {bound.encoding.dtype}."
+        advice = f"It takes {', '.join(MAP_ELEMENTS[name])}."
+        raise wording.at("invalid-instruction", warp, op, headline, advice)
 
 
 def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, slice]:
@@ -205,7 +189,7 @@ def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, sl
     return memory, _run(address - base, size)
 
 
-@instruction(copies.BULK_LOAD, copies.BULK_BETWEEN_CTAS)
+@instruction(copies.BULK_LOAD, copies.BULK_BETWEEN_CTAS, copies.BULK_REDUCE_BETWEEN_CTAS)
 def copy_to_shared(
     warp: Warp,
     op: Instruction,
@@ -221,7 +205,7 @@ def copy_to_shared(
     for _, target, source, length, signal, ctas in warp.each(dst_mem, src_mem, size, mbar, mask):
         memory, rows = _span(warp, op, source, length)
         places = destinations(target, signal, None if ctas < 0 else ctas, "")
-        _, offset, barrier, event = _deliver(warp, op, places, memory.rows(CHUNK)[rows], 0, CHUNK)
+        _, offset, barrier, event = _deliver(warp, op, places, memory.rows(CHUNK)[rows])
         memory.note_read(event, rows, CHUNK)
         if memory.space == "shared":
             warp.cta.cluster.remote_accesses[warp.cta, event.actor] = event
@@ -234,9 +218,9 @@ def copy_to_shared(
         usage.moved(warp, op, length, memory.name_at(rows.start * CHUNK), **detail)
 
 
-@instruction(copies.BULK_STORE)
+@instruction(copies.BULK_STORE, copies.BULK_REDUCE)
 def copy_to_global(warp: Warp, op: Instruction, dst_mem: Any, src_mem: Any, size: Any) -> None:
-    if op.modifiers["cp_mask"]:
+    if op.modifiers.get("cp_mask"):
         raise unsupported(warp, op)
     for lane, target, source, length in warp.each(dst_mem, src_mem, size):
         reading, writing = _store_events(warp, op, lane)
@@ -245,8 +229,12 @@ def copy_to_global(warp: Warp, op: Instruction, dst_mem: Any, src_mem: Any, size
             _span(warp, op, target, length),
         )
         shared.note_read(reading, rows, CHUNK)
+        chunks = shared.rows(CHUNK)[rows]
+        if op.record in copies.BULK_REDUCE:
+            memory.note_read(writing, out, CHUNK, remember=False)
+            chunks = _reduced(op, op.modifiers["type"], memory.rows(CHUNK)[out], chunks)
         memory.note_write(writing, out, CHUNK)
-        memory.rows(CHUNK)[out] = shared.rows(CHUNK)[rows]
+        memory.rows(CHUNK)[out] = chunks
         usage.moved(warp, op, length, memory.name_at(0), bytes=length)
 
 

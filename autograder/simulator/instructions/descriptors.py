@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import RESERVED_SHARED, Instruction
-from autograder.isa.types import numpy_type
+from autograder.isa.types import Format, unpadded, widened
 from autograder.simulator import wording
 from autograder.simulator.instructions.addressing import check_swizzle, swizzled
-from autograder.simulator.instructions.registry import unsupported
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.order import Event
 
 K_BYTES = 32  # every MMA takes this much of K from each row
-_SWIZZLES = {0: 0, 2: 128, 4: 64, 6: 32}
+_SWIZZLES = {0: 0, 1: 128, 2: 128, 4: 64, 6: 32}
 
 
 def start_of(descriptor: Any) -> Any:
@@ -24,15 +23,21 @@ def swizzle_of(descriptor: int) -> int | None:
     return _SWIZZLES.get(descriptor >> 61 & 7)
 
 
+def atom_of(descriptor: int) -> int:
+    """The bytes that the swizzle moves together."""
+    return 32 if descriptor >> 61 & 7 == 1 else 16
+
+
 def _chunks(descriptor: int, rows: range, size: int, mn_major: bool, row_bytes: int) -> np.ndarray:
     """Addresses of the operand's 16-byte chunks: [row, K chunk], or [K, row chunk] if MN-major."""
     leading, stride = (descriptor >> 16 & 0x3FFF) << 4, (descriptor >> 32 & 0x3FFF) << 4
-    swizzle = swizzle_of(descriptor) or 0
+    swizzle, start = swizzle_of(descriptor) or 0, start_of(descriptor)
     if mn_major:
         k = np.arange(K_BYTES // size)[:, None]
         byte = np.arange(rows.start * size, rows.stop * size, 16)
         if swizzle:
-            offsets = byte % swizzle + byte // swizzle * leading + k % 8 * swizzle + k // 8 * stride
+            group, within = np.divmod(k, 128 // atom_of(descriptor))
+            offsets = byte % swizzle + byte // swizzle * leading + within * swizzle + group * stride
         else:
             offsets = byte // 16 * stride + k % 8 * 16 + k // 8 * leading
     else:
@@ -40,7 +45,9 @@ def _chunks(descriptor: int, rows: range, size: int, mn_major: bool, row_bytes: 
         offsets = (
             row // 8 * stride + row % 8 * (swizzle or 16) + chunk * (16 if swizzle else leading)
         )
-    return swizzled(start_of(descriptor) + offsets, swizzle)
+        if descriptor >> 52 & 1:  # what lies past the end of a row is at the address `leading`
+            offsets += (start % 128 + chunk * 16 >= 128) * (leading - start // 128 * 128 - 128)
+    return swizzled(start + offsets, swizzle, atom_of(descriptor), descriptor >> 49 & 7)
 
 
 def read(
@@ -57,9 +64,11 @@ def read(
     """The bytes of some rows of a matrix in `cta`'s shared memory."""
     key, plans = (descriptor, rows, size, mn_major, row_bytes), warp.machine.plans
     if key not in plans:
-        if swizzle_of(descriptor) is None or descriptor >> 49 & 15:
-            raise unsupported(warp, op, "with a base offset, absolute strides or 32-byte atoms")
-        check_swizzle(warp, op, start_of(descriptor) // 128 * 128, swizzle_of(descriptor) or 0)
+        if swizzle_of(descriptor) is None:
+            headline = f"A matrix descriptor has no swizzle mode {descriptor >> 61 & 7}."
+            raise wording.at("invalid-instruction", warp, op, headline)
+        if not descriptor >> 49 & 7:  # a base offset says where else the pattern starts
+            check_swizzle(warp, op, start_of(descriptor) // 128 * 128, swizzle_of(descriptor) or 0)
         addresses = _chunks(*key)
         if not RESERVED_SHARED <= addresses.min() <= addresses.max() < cta.shared.data.size:
             headline = "Out of bounds: a matrix descriptor reaches outside the CTA's shared memory."
@@ -78,16 +87,14 @@ def operand(
     cta: Cta,
     descriptor: int,
     rows: range,
-    dtype: str,
+    form: Format,
     mn_major: bool,
+    row_bytes: int = K_BYTES,
+    padded: bool = False,
 ) -> np.ndarray:
     """An MMA's operand as float32 [row, K]."""
-    raw = read(warp, op, event, cta, descriptor, rows, 4 if dtype == "tf32" else 2, mn_major)
-    return widened(raw, dtype).T if mn_major else widened(raw, dtype)
-
-
-def widened(raw: np.ndarray, dtype: str) -> np.ndarray:
-    """Operand bits as float32. The tensor core drops the low 13 bits of a tf32 operand."""
-    if dtype == "tf32":
-        return (raw.view(np.uint32) & 0xFFFFE000).view(np.float32)
-    return raw.view(numpy_type(dtype)).astype(np.float32)
+    raw = read(warp, op, event, cta, descriptor, rows, -(-form.bits // 8), mn_major, row_bytes)
+    if padded:
+        values = widened(unpadded(raw, form.bits), form)
+        return values[:, ::2] if form.bits == 4 else values
+    return widened(raw, form).T[: len(rows)] if mn_major else widened(raw, form)

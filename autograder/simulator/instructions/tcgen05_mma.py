@@ -1,20 +1,21 @@
 """Blackwell's tensor core: tcgen05.mma, cp and commit, which one thread's queue runs in order."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
 from autograder.isa import matrix
+from autograder.isa.accumulation import summed
+from autograder.isa.tensor_forms import TensorMma, zeroed_columns
+from autograder.isa.types import F16, unpadded
 from autograder.simulator import usage, wording
 from autograder.simulator.instructions import descriptors, mbarriers
-from autograder.simulator.instructions.addressing import note_remote
 from autograder.simulator.instructions.bulk_copies import listed
-from autograder.simulator.instructions.registry import decoded, instruction, unsupported
+from autograder.simulator.instructions.registry import decoded, instruction
+from autograder.simulator.instructions.tcgen05_operands import Operands, lanes_used
 from autograder.simulator.instructions.tensor_memory import cells, require_blackwell
-from autograder.simulator.machine import Cta, Warp
-from autograder.simulator.memories import TMEM_GROUP
+from autograder.simulator.machine import LANES, Cta, Warp
 from autograder.simulator.order import Event
 from autograder.simulator.shadow import COPY
 
@@ -38,13 +39,34 @@ def _issue(warp: Warp, op: Instruction, pipeline: Any) -> Event:
     return warp.event(op, "MMA", queue.actor, queue.committed + 1, pipeline)
 
 
-@cache
-def _lanes(rows: int, ctas: int, lane: int) -> tuple[Any, tuple[int, ...]]:
-    """The TMEM lanes of a CTA's rows, and their groups. 64 rows take half of each quarter."""
-    if rows == 128 or ctas == 2:
-        return slice(None), tuple(range(8))
-    lanes = np.arange(64) // 16 * 32 + np.arange(64) % 16 + lane
-    return lanes, tuple((lanes[::TMEM_GROUP] // TMEM_GROUP).tolist())
+def _b_operand(operands: Operands, ctas: list[Cta], bits: int, zeroes: int) -> np.ndarray:
+    """Each CTA of a pair holds half of B. `zeroes` is a `.ws` MMA's zero-column descriptor."""
+    form, shift = operands.form, zeroes >> 56 & 63
+    rows = range(shift + form.n // form.ctas)
+    b = np.concatenate([operands.from_shared(c, bits, rows, form.b, form.b_mn_major) for c in ctas])
+    if zeroes >> 39 & 1:
+        b[shift:][zeroed_columns(zeroes, form)] = 0
+    return b[shift:]
+
+
+def _product(form: TensorMma, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """[column, lane]. `a` has a row for each lane, and each part of the lanes takes its part of B."""
+    a = -a if form.negated else a
+    if form.folds == 1:
+        return b @ a.T
+    parts = zip(np.split(a, form.folds), np.split(b, form.folds), strict=True)
+    return np.hstack([right @ left.T for left, right in parts])
+
+
+def _accumulate(
+    form: TensorMma, words: np.ndarray, product: np.ndarray, adds: bool
+) -> np.ndarray:
+    """An fp16 sum takes the low half of a word."""
+    if form.d is F16:
+        before = words.astype(np.uint16).view(np.float16) if adds else None
+        return summed(product, before, F16, False).view(np.uint16)
+    before = words.view(form.d.scalar) if adds else None
+    return summed(product, before, form.d, form.saturates).view(np.uint32)
 
 
 @instruction(matrix.TENSOR_MMA)
@@ -54,56 +76,50 @@ def multiply(
     d_tmem: Any,
     b_desc: Any,
     idesc: Any,
-    disable_output_lane: list[Any],
     enable_input_d: Any,
     a_desc: Any = None,
     a_tmem: Any = None,
+    disable_output_lane: Any = 0,
+    sfa_tmem: Any = 0,
+    sfb_tmem: Any = 0,
+    zero_col_mask: Any = 0,
 ) -> None:
-    shape = decoded(warp, op, warp.first(idesc))
+    shape, adds = decoded(warp, op, warp.first(idesc)), bool(warp.first(enable_input_d))
     event = _issue(warp, op, (warp.first(d_tmem), shape.m, shape.n))
-    ctas, rows = _pair(warp, op, shape.ctas), shape.m // shape.ctas
+    ctas, operands = _pair(warp, op, shape.ctas), Operands(warp, op, event, shape)
     lane, column = divmod(warp.first(d_tmem), 1 << 16)
-    folded = rows == 64 and shape.ctas == 2  # the halves of N lie in lanes 0-63 and 64-127
-    if any(map(warp.first, listed(disable_output_lane))) or folded and a_desc is None:
-        raise unsupported(warp, op, "with lanes disabled, or a 64-row A from TMEM in a CTA pair")
-    if lane not in ((0, 16) if rows == 64 and not folded else (0,)):
+    height, width = shape.rows * shape.folds, shape.n // shape.folds
+    if lane not in ((0, 16) if height == 64 else (0,)):
         raise wording.at("misaligned", warp, op, f"An accumulator cannot start at lane {lane}.")
-    lanes, groups = _lanes(rows, shape.ctas, lane)
-    width, b_bits = shape.n // (1 + folded), warp.first(b_desc)
-    a_bits = warp.first(a_tmem if a_desc is None else a_desc)
-
-    def from_shared(cta: Cta, bits: int, count: int, dtype: str, mn_major: bool) -> np.ndarray:
-        if bits >> 46 & 7 != 1:
-            headline = "This is not a tcgen05 matrix descriptor: bits 46 to 48 must hold 1."
-            raise wording.at("invalid-instruction", warp, op, headline)
-        note_remote(cta.shared, event)
-        return descriptors.operand(warp, op, event, cta, bits, range(count), dtype, mn_major)
-
-    share = shape.n // shape.ctas
-    b = np.concatenate(
-        [from_shared(c, b_bits, share, shape.b.name, shape.b_mn_major) for c in ctas]
-    )
-    for cta in ctas:
-        tensor = cta.tensor
+    if shape.k == 96 and warp.machine.program.arch.startswith("sm_100"):
+        raise operands.refuse(f"K = 96 needs sm_103a, not {warp.machine.program.arch}.")
+    lanes, groups = lanes_used(height, lane)
+    a_bits, b_bits = warp.first(a_tmem if a_desc is None else a_desc), warp.first(b_desc)
+    b = _b_operand(operands, ctas, b_bits, warp.first(zero_col_mask))
+    disabled = [warp.first(word) for word in listed(disable_output_lane)]
+    for half, cta in enumerate(ctas):
         if a_desc is None:
-            first = a_bits & 0xFFFF
-            tensor.note_read(event, cells(event, cta, groups, first, 8), 1)
-            words = np.ascontiguousarray(tensor.words[first : first + 8, lanes].T)
-            a = descriptors.widened(words, shape.a.name)
+            a = operands.from_tensor(cta, a_bits, lane)
         else:
-            a = from_shared(cta, a_bits, rows, shape.a.name, shape.a_mn_major)
-        product = b @ (-a if shape.negated else a).T
-        product = np.hstack(np.split(product, 2)) if folded else product
-        touched, sums = cells(event, cta, groups, column, width), tensor.words.view(np.float32)
-        if warp.first(enable_input_d):
-            tensor.note_read(event, touched, 1, remember=False)
-            product += sums[column : column + width, lanes]
-        tensor.note_write(event, touched, 1)
-        sums[column : column + width, lanes] = product
+            a = operands.from_shared(cta, a_bits, range(shape.rows), shape.a, shape.a_mn_major)
+            a = np.tile(a, (shape.folds, 1)) if shape.folds > 1 else a
+        if shape.scales:
+            a = operands.scaled_a(cta, a, warp.first(sfa_tmem))
+        scaled = operands.scaled_b(cta, b, warp.first(sfb_tmem)) if shape.scales else b
+        touched, place = cells(event, cta, groups, column, width), np.s_[column : column + width, lanes]
+        if adds:
+            cta.tensor.note_read(event, touched, 1, remember=False)
+        cta.tensor.note_write(event, touched, 1)
+        before = cta.tensor.words[place]
+        after = _accumulate(shape, before, _product(shape, a, scaled), adds)
+        if any(disabled):
+            kept = (np.array(disabled[4 * half :][:4])[:, None] >> LANES & 1).ravel()
+            after = np.where(kept[lanes], before, after)
+        cta.tensor.words[place] = after
     warp.steps += shape.n * shape.ctas
     a_place = a_bits & 0xFFFF if a_desc is None else descriptors.start_of(a_bits)
     detail = {"column": column, "a": a_place, "b": descriptors.start_of(b_bits)}
-    detail["accumulates"] = bool(warp.first(enable_input_d))
+    detail["accumulates"] = adds
     usage.tensor_mma(warp, op, shape, descriptors.swizzle_of(b_bits), **detail)
 
 
@@ -124,6 +140,8 @@ def copy(warp: Warp, op: Instruction, taddr: Any, s_desc: Any) -> None:
         raw = descriptors.read(
             warp, op, event, cta, warp.first(s_desc), source, row_bytes=4 * width
         )
+        if form.packed_bits:  # an FP4 value goes in the middle of its byte
+            raw = unpadded(raw, form.packed_bits) << 2 * (form.packed_bits == 4)
         cta.tensor.note_write(event, cells(event, cta, tuple(range(8)), column, width), 1)
         cta.tensor.words[column : column + width] = raw.view(np.uint32)[rows].T
     usage.tmem_copy(warp, op, form, column)

@@ -9,6 +9,7 @@ from autograder.compiler.program import RESERVED_SHARED, Instruction
 from autograder.core.cards import nearest_card
 from autograder.core.findings import KernelError
 from autograder.isa import control, matrix
+from autograder.isa.reductions import EXTREMES
 from autograder.simulator import usage, wording
 from autograder.simulator.instructions.addressing import as_registers, stacked
 from autograder.simulator.instructions.bulk_copies import listed
@@ -181,12 +182,23 @@ def _locate(
 
 @instruction(matrix.TMEM_LOAD)
 def load(warp: Warp, op: Instruction, taddr: Any, imm_half_splitoff: int = 0) -> Any:
-    event, touched, index = _locate(warp, op, taddr, len(op.outs), imm_half_splitoff)
+    reduces = "redop" in op.modifiers
+    event, touched, index = _locate(warp, op, taddr, len(op.outs) - reduces, imm_half_splitoff)
     warp.cta.tensor.note_read(event, touched, 1)
     words = warp.cta.tensor.words[index].copy()
     if words.ndim == 3:
         words = words[..., 0] & 0xFFFF | words[..., 1] << 16
+    if reduces:
+        return [*as_registers(words, op.types["r"]), _extreme(op, words)]
     return as_registers(words, op.types["r"])
+
+
+def _extreme(op: Instruction, words: np.ndarray) -> Any:
+    """What `tcgen05.ld.red` gives beside the words."""
+    values = words.view({"f32": np.float32, "s32": np.int32, "u32": np.uint32}[op.modifiers["type"]])
+    choose = EXTREMES[op.modifiers["redop"], bool(op.modifiers["nan"])]
+    found = choose.reduce(abs(values) if op.modifiers["abs"] else values)
+    return as_registers(found, op.types["redval"])
 
 
 @instruction(matrix.TMEM_STORE)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from autograder.compiler.program import Instruction
+from autograder.isa.accumulation import hopper_fp8, summed
 from autograder.isa.control import CHECK_REGISTERS
 from autograder.isa.matrix import MMA, WGMMA, WGMMA_COMMIT, WGMMA_FENCE, WGMMA_WAIT
+from autograder.isa.types import E4M3, E5M2, F16, Format, widened
 from autograder.simulator import usage, wording
 from autograder.simulator.instructions import descriptors
 from autograder.simulator.instructions.addressing import as_registers, stacked
@@ -16,9 +18,9 @@ from autograder.simulator.machine import Wait, Warp
 from autograder.simulator.order import join
 
 
-def _fragment(registers: Any, carrier: str, dtype: str, halves: int) -> np.ndarray:
+def _fragment(registers: Any, carrier: str, form: Format, halves: int) -> np.ndarray:
     """[row, K]. A register holds 8 rows: lane // 4 is the row, lane % 4 the place in K."""
-    values = descriptors.widened(stacked(listed(registers), carrier), dtype)
+    values = widened(stacked(listed(registers), carrier), form)
     return (
         values.reshape(-1, halves, 8, values.shape[1] // 8)
         .transpose(1, 2, 0, 3)
@@ -26,16 +28,16 @@ def _fragment(registers: Any, carrier: str, dtype: str, halves: int) -> np.ndarr
     )
 
 
-def _accumulator(registers: Any, carrier: str, token: str) -> np.ndarray:
+def _accumulator(registers: Any, carrier: str, form: Format) -> np.ndarray:
     """[16, N]. Each 8 columns take four values of a lane: two in its row, two eight rows below."""
-    if token == "f16":
-        return _fragment(registers, carrier, "float16", 2)
-    values = stacked(registers, carrier).view(np.float32)
+    if form is F16:
+        return _fragment(registers, carrier, F16, 2)
+    values = stacked(registers, carrier).view(form.scalar)
     return values.reshape(-1, 2, 2, 8, 4).transpose(1, 3, 0, 4, 2).reshape(16, -1)
 
 
-def _result(matrix: np.ndarray, carrier: str, token: str) -> Any:
-    if token == "f16":
+def _result(matrix: np.ndarray, carrier: str, form: Format) -> Any:
+    if form is F16:
         halves = matrix.astype(np.float16).reshape(2, 8, -1, 8).transpose(2, 0, 1, 3)
         return as_registers(np.ascontiguousarray(halves).reshape(-1, 64), carrier)
     values = matrix.reshape(2, 8, -1, 4, 2).transpose(2, 0, 4, 1, 3)
@@ -45,12 +47,11 @@ def _result(matrix: np.ndarray, carrier: str, token: str) -> Any:
 @instruction(MMA)
 def multiply(warp: Warp, op: Instruction, a: Any, b: Any, c: Any) -> Any:
     warp.require(op, "mma.sync")
-    form, modifiers = decoded(warp, op), op.modifiers
-    dtype = form.a.name
-    product = _fragment(a, op.types["a"], dtype, 2) @ _fragment(b, op.types["b"], dtype, 1).T
+    form, saturates = decoded(warp, op), bool(op.modifiers.get("satfinite"))
+    product = _fragment(a, op.types["a"], form.a, 2) @ _fragment(b, op.types["b"], form.b, 1).T
     usage.warp_mma(warp, op, form)
-    total = product + _accumulator(c, op.types["c"], modifiers["ctype"])
-    return _result(total, op.types["d"], modifiers["dtype"])
+    total = summed(product, _accumulator(c, op.types["c"], form.c), form.d, saturates)
+    return _result(total, op.types["d"], form.d)
 
 
 def _require_hopper(warp: Warp, op: Instruction) -> None:
@@ -67,8 +68,8 @@ def multiply_async(
     d: list[Any],
     b_desc: Any,
     scale_d: Any,
-    scale_a: int,
-    scale_b: int,
+    scale_a: int = 1,
+    scale_b: int = 1,
     a_desc: Any = None,
     a: Any = None,
     trans_a: int = 0,
@@ -81,29 +82,33 @@ def multiply_async(
         headline = "A wgmma needs a wgmma.fence first, and another after its registers are written."
         raise wording.at("missing-fence", warp, op, headline)
     queue, form = warp.queue("wgmma"), decoded(warp, op)
-    dtype = form.a.name
     event, n = warp.event(op, "MMA", queue.actor, queue.committed + 1), form.n
     held = queue.registers.setdefault(queue.committed + 1, {"d": set(), "a": set()})
     held["event"] = event
     for name in ("d", "a"):
         held[name] |= op.modifiers["held"].get(name, set())
 
-    def from_shared(descriptor: Any, rows: range, transposed: int) -> np.ndarray:
-        bits = warp.first(descriptor) & ~(1 << 61)
-        return descriptors.operand(warp, op, event, warp.cta, bits, rows, dtype, bool(transposed))
+    def from_shared(descriptor: Any, rows: range, kind: Format, transposed: int) -> np.ndarray:
+        bits = warp.first(descriptor) & ~(1 << 61 | 1 << 52)
+        return descriptors.operand(warp, op, event, warp.cta, bits, rows, kind, bool(transposed))
 
     if a is None:
-        left = from_shared(a_desc, range(warp.index % 4 * 16, warp.index % 4 * 16 + 16), trans_a)
+        first = warp.index % 4 * 16
+        left = from_shared(a_desc, range(first, first + 16), form.a, trans_a)
     else:
-        left = _fragment(a, op.types["a"], dtype, 2)
-    total = (left * np.float32(scale_a * scale_b)) @ from_shared(b_desc, range(n), trans_b).T
-    if warp.first(scale_d):
-        total += _accumulator(d, op.types["d"], op.modifiers["dtype"])
+        left = _fragment(a, op.types["a"], form.a, 2)
+    left, right = left * (scale_a * scale_b), from_shared(b_desc, range(n), form.b, trans_b)
+    before = _accumulator(d, op.types["d"], form.d) if warp.first(scale_d) else None
+    if form.a in (E4M3, E5M2):
+        before = np.zeros((16, n)) if before is None else before
+        total = hopper_fp8(left, right, before, (form.a, form.b, form.d))
+    else:
+        total = summed(left @ right.T, before, form.d, bool(op.modifiers.get("satfinite")))
     warp.steps += n
     where = {"b": descriptors.start_of(warp.first(b_desc))}
     where["a"] = None if a else descriptors.start_of(warp.first(a_desc))
     usage.warp_mma(warp, op, form, **where)
-    return _result(total, op.types["d"], op.modifiers["dtype"])
+    return _result(total, op.types["d"], form.d)
 
 
 @instruction(WGMMA_FENCE)
