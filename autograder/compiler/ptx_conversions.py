@@ -22,7 +22,9 @@ def _to_integer(call: Call, value: Value, target: str, source: str) -> Value:
         return call.emit.op("cast.sat", target, value, source=source)
     if call.modifiers.get("sat"):
         if source == "uint64":
-            value = call.emit.op("min", source, value, (1 << BITS[target] - (target == "int64")) - 1)
+            value = call.emit.op(
+                "min", source, value, (1 << BITS[target] - (target == "int64")) - 1
+            )
         if BITS[target] < 64:
             value = call.saturated(value, target)
         elif target == "uint64" != source:
@@ -85,7 +87,9 @@ def _sources(call: Call) -> tuple[list[Value], str]:
 def _scaled(call: Call, values: list[Value], source: str, name: str) -> list[Value]:
     emit, scales = call.emit, call.unpacked(call.operands["scale_factor"][0], "ue8m0x2")
     return [
-        emit.op(name, "float32", emit.cast(v, "float32", source), emit.cast(s, "float32", UE8M0.name))
+        emit.op(
+            name, "float32", emit.cast(v, "float32", source), emit.cast(s, "float32", UE8M0.name)
+        )
         for v, s in zip(values, scales, strict=True)
     ]
 

@@ -74,7 +74,9 @@ def _compared(call: Call, name: str, dtype: str, a: Value, b: Value) -> Value:
 def _predicates(call: Call, token: str, with_opposite: bool = False) -> list[Value]:
     op, dtype, (a, b, *other) = call.emit.op, parts(token)[0], call.args
     sides = ([call.flushed_half(v, dtype) for v in call.unpacked(x, token)] for x in (a, b))
-    tests = [_compared(call, call.modifiers["cmp"], dtype, *two) for two in zip(*sides, strict=True)]
+    tests = [
+        _compared(call, call.modifiers["cmp"], dtype, *two) for two in zip(*sides, strict=True)
+    ]
     if with_opposite and len(tests) == 1:
         tests.append(op("not", "bool", tests[0]))
     return [op(call.modifiers["boolop"], "bool", t, *other) for t in tests] if other else tests
@@ -90,7 +92,9 @@ def _set_value(call: Call) -> list[Value]:
     token, tests = call.modifiers["dtype"], _predicates(call, call.modifiers["stype"])
     dtype, emit = parts(token)[0], call.emit
     if dtype in FLOATS:
-        return call.packed([emit.op("select", dtype, test, emit.const(1, dtype), 0) for test in tests], token)
+        return call.packed(
+            [emit.op("select", dtype, test, emit.const(1, dtype), 0) for test in tests], token
+        )
     each = f"uint{BITS[dtype] // len(tests)}"
     masks = [emit.op("select", each, test, (1 << BITS[each]) - 1, 0) for test in tests]
     return emit.regroup(masks, dtype, each)
@@ -99,7 +103,12 @@ def _set_value(call: Call) -> list[Value]:
 @rule("testp")
 def _classify(call: Call) -> list[Value]:
     op, bits = call.emit.op, BITS[call.dtype]
-    size = op("and", "int64", call.emit.bitcast(call.args[0], f"int{bits}", call.dtype), (1 << bits - 1) - 1)
+    size = op(
+        "and",
+        "int64",
+        call.emit.bitcast(call.args[0], f"int{bits}", call.dtype),
+        (1 << bits - 1) - 1,
+    )
     least = 1 << (23 if bits == 32 else 52)
     infinity, everything = (1 << bits - 1) - least, (1 << bits - 1) - 1
     low, high = {
@@ -110,7 +119,9 @@ def _classify(call: Call) -> list[Value]:
         "normal": (least, infinity - 1),
         "subnormal": (1, least - 1),
     }[call.modifiers["op"]]
-    tests = (op(name, "bool", size, end, source="int64") for name, end in (("ge", low), ("le", high)))
+    tests = (
+        op(name, "bool", size, end, source="int64") for name, end in (("ge", low), ("le", high))
+    )
     inside = op("and", "bool", *tests)
     if call.modifiers["op"] == "normal":  # the ISA counts zero as normal
         inside = op("or", "bool", inside, op("eq", "bool", size, 0, source="int64"))

@@ -8,7 +8,9 @@ from autograder.isa.types import F16, S32, Format
 HOPPER_FP8_BITS = 13  # below the binary point of the largest term
 
 
-def summed(product: np.ndarray, before: np.ndarray | None, d: Format, saturates: bool) -> np.ndarray:
+def summed(
+    product: np.ndarray, before: np.ndarray | None, d: Format, saturates: bool
+) -> np.ndarray:
     """A float32 product plus the accumulator, in the accumulator's format."""
     if d is not S32:
         return (product if before is None else product + before).astype(d.scalar, copy=False)

@@ -5,7 +5,22 @@ from dataclasses import dataclass
 from functools import cache
 
 from autograder.isa.forms import K_BITS, IllegalForm, Modifiers, UnmodelledForm, cta_group, sizes_in
-from autograder.isa.types import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, F16, F32, S8, S32, TF32, U8, UE8M0, Format
+from autograder.isa.types import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    S8,
+    S32,
+    TF32,
+    U8,
+    UE8M0,
+    Format,
+)
 
 SUM_FORMATS = {0: F16, 1: F32, 2: S32}
 _SMALL_FLOATS = {0: E4M3, 1: E5M2, 3: E2M3, 4: E3M2, 5: E2M1}
@@ -132,7 +147,12 @@ def _tensor_mma(bits: int, name: str, ctas: int, ws: bool, scaling: str) -> Tens
         return bits >> first & (1 << count) - 1
 
     kind = KINDS[name]
-    if field(2) or field(26 if kind.scales else 29) or kind.scales and field(31 if kind.bits == 8 else 3):
+    if (
+        field(2)
+        or field(26 if kind.scales else 29)
+        or kind.scales
+        and field(31 if kind.bits == 8 else 3)
+    ):
         raise UnmodelledForm("when it is sparse, or sets a bit that PTX ISA 9.1 reserves")
     a, b = kind.operands.get(field(7, 3)), kind.operands.get(field(10, 3))
     d = F32 if kind.scales else SUM_FORMATS.get(field(4, 2))
@@ -155,7 +175,9 @@ def zeroed_columns(descriptor: int, form: TensorMma) -> list[bool]:
     mask = []
     for part in range(form.folds):
         start = (descriptor >> 8 * part & 255) + zeros * (descriptor >> 32 + part & 1)
-        mask += [(start + column) % (zeros + ones) >= zeros for column in range(form.n // form.folds)]
+        mask += [
+            (start + column) % (zeros + ones) >= zeros for column in range(form.n // form.folds)
+        ]
     return mask
 
 

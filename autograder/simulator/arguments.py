@@ -23,7 +23,11 @@ MAX_CLUSTER = 16  # over 8 is not portable, and TVM asks for it
 MAX_CTAS = 1 << 22
 _PACKED_BITS = {"16u4_align8b": 4, "16u4_align16b": 4, "16u6_align16b": 6}
 # The bytes of a row and of an atom, by the driver's number for a swizzle
-_PATTERNS = {**{number: (row, 16) for number, row in enumerate(SWIZZLES)}, 4: (128, 32), 6: (128, 64)}
+_PATTERNS = {
+    **{number: (row, 16) for number, row in enumerate(SWIZZLES)},
+    4: (128, 32),
+    6: (128, 64),
+}
 
 
 @dataclass(eq=False)
@@ -191,8 +195,14 @@ def checked_map(buffer: Buffer, offset: int, given: Encoding, names: dict[str, A
         (row % 16, "needs a box whose rows are a multiple of 16 bytes"),
         (0 < swizzle < row, f"has {row}-byte box rows, wider than its swizzle"),
         (bits and sum(dims[:1]) % 2, "needs rows of an even number of elements"),
-        (padded and (row != 128 or sum(dims[:1]) % 128), "is padded, so needs rows in boxes of 128"),
-        (padded and any(s % 32 for s in (offset, *pitches)), "needs rows 32 bytes apart or aligned"),
+        (
+            padded and (row != 128 or sum(dims[:1]) % 128),
+            "is padded, so needs rows in boxes of 128",
+        ),
+        (
+            padded and any(s % 32 for s in (offset, *pitches)),
+            "needs rows 32 bytes apart or aligned",
+        ),
     ):
         if broken:
             message = f"The tensor map of `{buffer.name}` {rule}: dims {dims}, box {box}."

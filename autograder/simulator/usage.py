@@ -53,7 +53,11 @@ def box_copy(warp: Any, op: Instruction, bound: BoundMap, receivers: int, **step
     if not usage.detail:
         usage.detail = {"swizzle": bound.swizzle, "rank": len(bound.dims), "box": bound.box}
         usage.detail |= {"multicast": receivers > 1, "cta_group": cta_group(op.modifiers)}
-        usage.detail |= {key: op.modifiers[key] for key in ("redop", "load_mode") if op.modifiers.get(key, "") not in ("", "tile")}
+        usage.detail |= {
+            key: op.modifiers[key]
+            for key in ("redop", "load_mode")
+            if op.modifiers.get(key, "") not in ("", "tile")
+        }
 
 
 def warp_mma(warp: Any, op: Instruction, form: WarpMma, **step: Any) -> None:

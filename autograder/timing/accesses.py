@@ -10,7 +10,7 @@ from autograder.isa.record import Space
 from autograder.isa.types import BITS, FLOATS, numpy_type
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import Buffer
-from autograder.simulator.instructions import bulk_copies
+from autograder.simulator.instructions import boxes, bulk_copies
 from autograder.simulator.instructions.loads import cache_operator
 from autograder.simulator.machine import LANES
 from autograder.simulator.usage import access_family, moved
@@ -214,13 +214,14 @@ def box_copy(
         _receivers(warp, op, cta_mask),
         op.modifiers.get("cta_group") == "cta_group::2",
     )
-    bound = bulk_copies.tensor_map(
-        warp, op, warp.uniform(op, tmap), len(bulk_copies.listed(coords))
-    )
+    bound = boxes.tensor_map(warp, op, warp.uniform(op, tmap), len(bulk_copies.listed(coords)))
     extents = (bound.box[0] * bound.itemsize, *bound.box[1:])
     box = survey.footprints.box(extents, bound.strides, receivers, paired)
     tile = src_mem if writes else dst_mem
-    for shared, signal, *at in _issuers(warp, op, tile, mbar, *bulk_copies.listed(coords)):
+    issued = _issuers(warp, op, tile, mbar, *bulk_copies.listed(coords))
+    for shared, signal, at in (
+        (s, m, c) for s, m, *given in issued for c in boxes.corners(op, bound, given)
+    ):
         corners = np.empty((survey.batch, len(at)), np.int64)
         for axis, coordinate in enumerate(at):
             corners[:, axis] = coordinate
@@ -249,7 +250,7 @@ def bulk_copy(
     length, footprints = warp.uniform(op, size), warp.survey.footprints
     writes = Space.GLOBAL in op.record.writes
     for far, signal in _issuers(warp, op, dst_mem if writes else src_mem, mbar):
-        if op.record in copies.BULK_BETWEEN_CTAS:
+        if op.record in copies.BULK_BETWEEN_CTAS + copies.BULK_REDUCE_BETWEEN_CTAS:
             moved(warp, op, length, bytes=length)
             warp.emit(op, Event.DELIVER, signal, length)
             continue

@@ -53,8 +53,9 @@ def free(warp: Surveyor, op: Instruction) -> Any:
 
 
 timed(control.SPECIAL)(housekeeping.special)
-timed(copies.BOX_LOAD, copies.BOX_STORE)(accesses.box_copy)
+timed(copies.BOX_LOAD, copies.BOX_STORE, copies.BOX_REDUCE)(accesses.box_copy)
 timed(copies.BULK_LOAD, copies.BULK_STORE, copies.BULK_BETWEEN_CTAS)(accesses.bulk_copy)
+timed(copies.BULK_REDUCE, copies.BULK_REDUCE_BETWEEN_CTAS)(accesses.bulk_copy)
 timed(
     *(memory.LOAD, memory.ORDERED_LOAD, memory.STORE, memory.ORDERED_STORE, copies.COPY_ASYNC),
     *(memory.LOAD_MATRIX, memory.STORE_MATRIX, memory.ATOMIC, memory.REDUCTION),
@@ -204,7 +205,9 @@ def _allocate(warp: Surveyor, op: Instruction, ncols: Any) -> None:
 
 @timed(matrix.TMEM_LOAD, matrix.TMEM_STORE)
 def _tensor_memory(warp: Surveyor, op: Instruction, taddr: Any) -> Any:
-    registers = len(op.outs) or len(bulk_copies.listed(op.operands["r"]))
+    registers = len(op.outs) - ("redop" in op.modifiers) or len(
+        bulk_copies.listed(op.operands["r"])
+    )
     usage.moved(warp, op, registers * 128, column=warp.first(taddr) & 0xFFFF, columns=registers)
     warp.emit(op, Event.TMEM, registers * 128)
     return accesses.replayed(warp, op)
@@ -239,10 +242,10 @@ def _tcgen05_mma(
     b_bits = warp.first(b_desc)
     swizzle = descriptors.swizzle_of(b_bits if type(b_bits) is int else int(b_bits[0]))
     usage.tensor_mma(warp, op, shape, swizzle, **detail)
-    rows = shape.m // shape.ctas
-    # One CTA with 64 rows leaves half of the tensor core idle.
-    flops = 2 * (rows if shape.ctas == 2 else 128) * shape.n * 16
-    shared = (shape.n // shape.ctas + rows * (not in_tmem)) * descriptors.K_BYTES
+    # One CTA with 64 rows leaves half of the tensor core idle. A byte of K takes as long in any
+    # kind, and the rate is given for fp16.
+    flops = 128 * shape.n // shape.folds * shape.row_bytes
+    shared = (shape.n // shape.ctas + shape.rows * (not in_tmem)) * shape.row_bytes
     warp.emit(op, Event.TCGEN05_MMA, flops, shared, shape.ctas)
 
 

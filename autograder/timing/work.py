@@ -44,7 +44,18 @@ _FLOAT_COSTS = {
     **dict.fromkeys(("erf", "log1p", "fmod", "hypot", "atan2", "sinh", "cosh"), (14, 4, 1)),
     **dict.fromkeys(("asin", "acos", "atan", "asinh", "acosh", "atanh"), (14, 4, 1)),
 }
-_FREE = ("bitcast", "pack", "low", "high", "not", "invert", "flush", "wrap", "finite", "random_field")
+_FREE = (
+    "bitcast",
+    "pack",
+    "low",
+    "high",
+    "not",
+    "invert",
+    "flush",
+    "wrap",
+    "finite",
+    "random_field",
+)
 
 
 @dataclass

@@ -197,4 +197,6 @@ def as_registers(table: np.ndarray, dtype: str) -> Any:
 
 def swizzled(addresses: Any, swizzle: int, atom: int = 16, first_row: int = 0) -> Any:
     """The hardware's swizzle: bits 7 up of a shared address flip those that number its atom."""
-    return addresses ^ ((addresses >> 7) - first_row) * atom & swizzle - atom if swizzle else addresses
+    return (
+        addresses ^ ((addresses >> 7) - first_row) * atom & swizzle - atom if swizzle else addresses
+    )

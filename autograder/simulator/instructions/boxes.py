@@ -5,27 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autograder.compiler.program import RANK_SHIFT, Instruction
-from autograder.isa import copies
-from autograder.isa.reductions import MAP_ELEMENTS, updated
+from autograder.compiler.program import Instruction
 from autograder.isa.rounding import to_tf32
 from autograder.isa.types import numpy_type
-from autograder.simulator import usage, wording
+from autograder.simulator import wording
 from autograder.simulator.arguments import BoundMap, unmodelled_part
-from autograder.simulator.instructions import mbarriers, tensor_maps
+from autograder.simulator.instructions import tensor_maps
 from autograder.simulator.instructions.addressing import (
     check_range,
-    check_swizzle,
-    note_remote,
-    resolve,
-    shared_span,
-    stacked,
-    swizzled,
 )
-from autograder.simulator.instructions.registry import instruction, unsupported
-from autograder.simulator.machine import Cta, Warp
-from autograder.simulator.order import Event
-from autograder.simulator.shadow import REDUCING
+from autograder.simulator.instructions.registry import unsupported
+from autograder.simulator.machine import Warp
 
 CHUNK = 16
 
@@ -97,7 +87,9 @@ class Box:
         if bound.encoding.dtype == "tfloat32":
             tile = to_tf32(tile.view(np.float32), "rn", saturates=False).view(np.uint8)
         if bound.is_padded:
-            return np.pad(tile.reshape(-1, bound.units(CHUNK)), [(0, 0), (0, CHUNK - bound.units(CHUNK))])
+            return np.pad(
+                tile.reshape(-1, bound.units(CHUNK)), [(0, 0), (0, CHUNK - bound.units(CHUNK))]
+            )
         return tile.reshape(-1, CHUNK)
 
     def view(self) -> np.ndarray:
@@ -110,5 +102,3 @@ class Box:
         for extent, stride in zip(self.extents[-2::-1], self.strides[-2::-1], strict=True):
             offsets = np.add.outer(np.arange(extent) * stride, offsets)
         return offsets.ravel() // width, width
-
-

@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from autograder.compiler.program import RANK_SHIFT, Instruction
 from autograder.isa import copies
 from autograder.isa.reductions import MAP_ELEMENTS, updated
-from autograder.isa.rounding import to_tf32
 from autograder.isa.types import numpy_type
 from autograder.simulator import usage, wording
-from autograder.simulator.arguments import BoundMap, unmodelled_part
-from autograder.simulator.instructions import mbarriers, tensor_maps
+from autograder.simulator.arguments import BoundMap
+from autograder.simulator.instructions import mbarriers
 from autograder.simulator.instructions.addressing import (
     check_range,
     check_swizzle,
@@ -73,7 +71,11 @@ def _reduced(op: Instruction, dtype: str, old: np.ndarray, new: np.ndarray) -> n
 
 
 def _deliver(
-    warp: Warp, op: Instruction, places: list[Any], chunks: np.ndarray, bound: BoundMap | None = None
+    warp: Warp,
+    op: Instruction,
+    places: list[Any],
+    chunks: np.ndarray,
+    bound: BoundMap | None = None,
 ) -> tuple[Cta, int, Any, Event]:
     swizzle, atom, alignment = (bound.swizzle, bound.atom, 128) if bound else (0, CHUNK, CHUNK)
     # Padding is not among the bytes that the barrier counts.

@@ -50,7 +50,7 @@ def _b_operand(operands: Operands, ctas: list[Cta], bits: int, zeroes: int) -> n
 
 
 def _product(form: TensorMma, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """[column, lane]. `a` has a row for each lane, and each part of the lanes takes its part of B."""
+    """[column, lane]. `a` has a row for each lane. Each part of the lanes takes its part of B."""
     a = -a if form.negated else a
     if form.folds == 1:
         return b @ a.T
@@ -58,9 +58,7 @@ def _product(form: TensorMma, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.hstack([right @ left.T for left, right in parts])
 
 
-def _accumulate(
-    form: TensorMma, words: np.ndarray, product: np.ndarray, adds: bool
-) -> np.ndarray:
+def _accumulate(form: TensorMma, words: np.ndarray, product: np.ndarray, adds: bool) -> np.ndarray:
     """An fp16 sum takes the low half of a word."""
     if form.d is F16:
         before = words.astype(np.uint16).view(np.float16) if adds else None
@@ -106,7 +104,10 @@ def multiply(
         if shape.scales:
             a = operands.scaled_a(cta, a, warp.first(sfa_tmem))
         scaled = operands.scaled_b(cta, b, warp.first(sfb_tmem)) if shape.scales else b
-        touched, place = cells(event, cta, groups, column, width), np.s_[column : column + width, lanes]
+        touched, place = (
+            cells(event, cta, groups, column, width),
+            np.s_[column : column + width, lanes],
+        )
         if adds:
             cta.tensor.note_read(event, touched, 1, remember=False)
         cta.tensor.note_write(event, touched, 1)

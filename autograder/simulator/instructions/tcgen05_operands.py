@@ -48,7 +48,9 @@ class Operands:
         if bits >> 46 & 7 != 1:
             raise self.refuse("This is not a tcgen05 matrix descriptor: bits 46 to 48 must hold 1.")
         if mn_major and (form.bits == 32) != (descriptors.atom_of(bits) == 32):
-            raise self.refuse("An MN-major operand has 32-byte swizzle atoms exactly if it is tf32.")
+            raise self.refuse(
+                "An MN-major operand has 32-byte swizzle atoms exactly if it is tf32."
+            )
         note_remote(cta.shared, self.event)
         where = self.warp, self.op, self.event, cta, bits, rows
         padded = form.bits < self.form.kind.bits
@@ -105,7 +107,10 @@ class Operands:
         if (copies != copies[:, :1]).any() and verdicts.is_new("scale-copies", self.op):
             headline = "B's scale factors differ between the quarters of tensor memory's lanes."
             advice = "Each quarter needs a copy: `tcgen05.cp.32x128b.warpx4` writes all four."
-            verdicts.fault(wording.at("invalid-instruction", self.warp, self.op, headline, advice), "scale-copies")
+            verdicts.fault(
+                wording.at("invalid-instruction", self.warp, self.op, headline, advice),
+                "scale-copies",
+            )
         return self._scaled(b, copies[:, 0].reshape(len(b), -1))
 
 

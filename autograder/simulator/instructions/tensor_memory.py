@@ -195,7 +195,9 @@ def load(warp: Warp, op: Instruction, taddr: Any, imm_half_splitoff: int = 0) ->
 
 def _extreme(op: Instruction, words: np.ndarray) -> Any:
     """What `tcgen05.ld.red` gives beside the words."""
-    values = words.view({"f32": np.float32, "s32": np.int32, "u32": np.uint32}[op.modifiers["type"]])
+    values = words.view(
+        {"f32": np.float32, "s32": np.int32, "u32": np.uint32}[op.modifiers["type"]]
+    )
     choose = EXTREMES[op.modifiers["redop"], bool(op.modifiers["nan"])]
     found = choose.reduce(abs(values) if op.modifiers["abs"] else values)
     return as_registers(found, op.types["redval"])
