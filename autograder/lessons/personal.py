@@ -1,5 +1,6 @@
 """A student's own copy of the course, which neither `git pull` nor `build` touches."""
 
+import os
 import shutil
 import time
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from filelock import FileLock
 from autograder.core.errors import CommandError
 from autograder.core.files import write_atomically
 from autograder.lessons.cells import grade_id
+from autograder.lessons.matching import Entry, Version
 from autograder.lessons.notebooks import notebook_json, read_notebook
+from autograder.lessons.trust import is_trusted, trust
 
 STATE = ".tirx-course"
 NOT_A_COPY = (
@@ -57,35 +60,63 @@ class PersonalCopy:
             raise CommandError(f"There is no exercise {exercise_id!r}.{advice}")
         return homes[exercise_id]
 
+    def starter(self, exercise_id: str) -> Entry:
+        released = Version.read(self.released / self.notebook_of(exercise_id))
+        return next(e for e in released.entries if e.slot == grade_id("answer", exercise_id))
+
+    def answer_in(self, notebook: Path, exercise_id: str) -> tuple[int | None, list[int]]:
+        """Where a notebook has the exercise's answer, as its check sees it, and its checks."""
+        exercises = read_notebook(self.released / self.notebook_of(exercise_id)).exercises
+        version = Version.read(notebook, exercises)
+        roles = [(entry.cell.role, entry.cell.subject) for entry in version.entries]
+        checks = [place for place, role in enumerate(roles) if role == ("test", exercise_id)]
+        answer = version.judged(exercise_id)
+        return version.entries.index(answer) if answer else None, checks
+
     def reset(self, exercise_id: str) -> str:
-        """Put one answer cell back to its starter. Says what it did."""
-        notebook = self.notebook_of(exercise_id)
-        released = read_notebook(self.released / notebook)
-        fresh = read_document(self.released / notebook)["cells"]
-        starter = next(cell for cell in fresh if cell["id"] == grade_id("answer", exercise_id))
+        """Put one answer cell back to its starter, in the saved notebook. Says what it did."""
+        from nbformat import from_dict
+
+        notebook, starter = self.notebook_of(exercise_id), self.starter(exercise_id)
+        path = self.folder / notebook
         with self.locked():
-            cells = read_notebook(self.folder / notebook, released.exercises).cells
-            backup = self.back_up(notebook)
-            document = read_document(self.folder / notebook)
-            roles = [cell.role if cell.subject == exercise_id else None for cell in cells]
-            if "answer" in roles:
-                ids = [cell.get("id") for cell in document["cells"]]
-                place = ids.index(starter["id"]) if starter["id"] in ids else roles.index("answer")
-                document["cells"][place] = starter
+            answer, checks = self.answer_in(path, exercise_id)
+            backup, trusted, document = (
+                self.back_up(notebook),
+                is_trusted(path),
+                read_document(path),
+            )
+            cells = document["cells"]
+            for place in checks if answer is None else [answer, *checks]:
+                cells[place].update(outputs=[], execution_count=None)
+            if answer is None:
+                cells.insert(checks[0] if checks else len(cells), from_dict(starter.node))
             else:
-                place = roles.index("test") if "test" in roles else len(roles)
-                document["cells"].insert(place, starter)
-            write_document(self.folder / notebook, document)
+                cells[answer]["source"] = starter.source
+            write_document(path, document)
+            if trusted:
+                trust(path)
         return (
             f"{exercise_id} is back to its starter in {notebook}. The old notebook is {backup}. "
-            "If the notebook is open, choose File > Reload Notebook from Disk."
+            "If the notebook is open, File > Reload Notebook from Disk shows this, but drops "
+            "edits that you have not saved. To keep those, use Start again under the check instead."
         )
+
+
+def is_copy(folder: Path) -> bool:
+    """A class directory has a state folder of the same name, with its secret in it."""
+    return (folder / STATE).is_dir() and not is_class(folder)
+
+
+def is_class(folder: Path) -> bool:
+    secret, settings = folder / STATE / "secret", folder / "nbgrader_config.py"
+    return os.path.exists(secret) or (settings.exists() and (folder / "masters").is_dir())
 
 
 def enclosing_copy(start: Path | None = None) -> PersonalCopy | None:
     """The copy that holds `start`, by default the working folder, as it does for a notebook."""
     start = (start or Path.cwd()).resolve()
-    return next((PersonalCopy(f) for f in (start, *start.parents) if (f / STATE).is_dir()), None)
+    return next((PersonalCopy(f) for f in (start, *start.parents) if is_copy(f)), None)
 
 
 def reset(exercise_id: str) -> None:

@@ -19,6 +19,7 @@ from autograder.lessons.personal import (
     read_document,
     write_document,
 )
+from autograder.lessons.trust import trust
 from autograder.views.theme import Picture, meter, table, tag, themed
 
 START_PAGE = "start.ipynb"
@@ -106,7 +107,6 @@ def next_lesson(lessons: list[Outline], current: Standing) -> Outline | None:
 
 def refresh_start_page(copy: PersonalCopy) -> None:
     """Save the table as the start page's output, so that it shows before any cell has run."""
-    from nbformat.sign import NotebookNotary
     from nbformat.v4 import new_output
 
     path, picture = copy.folder / START_PAGE, progress(copy)
@@ -120,8 +120,7 @@ def refresh_start_page(copy: PersonalCopy) -> None:
             cell.execution_count = None
     if document != read_document(path):
         write_document(path, document)
-    # JupyterLab strips the styles from outputs that it does not trust.
-    NotebookNotary().sign(read_document(path))
+    trust(path)
 
 
 def _outline(folder: Path, notebook: Path) -> Outline:

@@ -1,24 +1,31 @@
-"""Make a personal copy, and bring it up to date without losing an answer."""
+"""Make a personal copy, and bring it up to date without losing anything that the student wrote.
 
+An update is prepared whole in a folder of its own, and one rename commits it. Its files are then
+moved into place, and if that is cut short, the next update first moves the rest.
+"""
+
+import json
+import os
+import shutil
 from pathlib import Path
 
 from autograder.core.errors import CommandError
 from autograder.core.files import write_atomically
-from autograder.lessons import Cell, LessonError, course_folder, masters_folder
-from autograder.lessons.merging import answers_in, carry, slot
-from autograder.lessons.notebooks import read_notebook
+from autograder.lessons import LessonError, course_folder, masters_folder
+from autograder.lessons.matching import Version
+from autograder.lessons.merging import Versions, merge_notebooks
 from autograder.lessons.personal import (
-    STATE,
     PersonalCopy,
+    is_copy,
     notebooks_in,
-    read_document,
     write_document,
 )
+from autograder.lessons.trust import is_trusted, trust
 from autograder.study.overview import START_PAGE, refresh_start_page
 
 
 def can_hold_copy(folder: Path) -> bool:
-    return (folder / STATE).is_dir() or not any(folder.glob("[!.]*"))
+    return is_copy(folder) or not any(folder.glob("[!.]*"))
 
 
 def make_or_update(folder: Path, course: Path | None = None) -> list[str]:
@@ -33,7 +40,13 @@ def make_or_update(folder: Path, course: Path | None = None) -> list[str]:
     copy = PersonalCopy(folder)
     copy.state.mkdir(parents=True, exist_ok=True)
     with copy.locked():
-        notes = _update(copy, course)
+        notes = _finish(copy)
+        _prepare(copy, course)
+        notes += _finish(copy)
+        for notebook in notebooks_in(course):
+            if not (folder / notebook).exists():
+                write_atomically(folder / notebook, (course / notebook).read_bytes())
+                notes.append(f"{notebook} was missing, so here is a new one.")
     if (folder / START_PAGE).exists():
         try:
             refresh_start_page(copy)
@@ -42,60 +55,91 @@ def make_or_update(folder: Path, course: Path | None = None) -> list[str]:
     return notes
 
 
-def _update(copy: PersonalCopy, course: Path) -> list[str]:
+def _prepare(copy: PersonalCopy, course: Path) -> None:
     current, previous = notebooks_in(course), notebooks_in(copy.released)
     retired = [notebook for notebook in previous if notebook not in current]
     revised = [n for n in current if _content(course / n) != _content(copy.released / n)]
-    notes, work = [], {}
+    if not (revised or retired):
+        return
+    draft = copy.state / "update.draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    notes, versions = [], {}
     for notebook in revised + retired:
+        mine, seen = copy.folder / notebook, draft / "before" / notebook
+        if mine.exists():
+            write_atomically(seen, mine.read_bytes())
         try:
-            work[notebook] = _work_in(copy, notebook)
+            versions[notebook] = _read(copy.released / notebook, seen, course / notebook)
         except LessonError as error:
             notes.append(f"Left {notebook} as it is, and did not update it: {error}")
-    new = {n: read_notebook(course / n).cells for n in revised if n in work}
-    # An exercise may have moved to another notebook, so answers are gathered from all of them.
-    slots = {slot(cell) for cells in new.values() for cell in cells}
-    answers = {
-        key: answer
-        for old, mine in work.values()
-        for key, answer in answers_in(old, mine).items()
-        if key in slots
-    }
-    edited = [n for n in new if _sources(work[n][1]) not in ([], _sources(work[n][0]))]
-    backups = {notebook: copy.back_up(notebook) for notebook in edited}
-    for notebook, cells in new.items():
-        document = read_document(course / notebook)
-        remarks = carry(document, cells, *work[notebook], answers)
-        write_document(copy.folder / notebook, document)
-        if notebook in backups:
-            done = f"Updated {notebook} with your work (backup: {backups[notebook]})"
+    results = merge_notebooks(versions)
+    for notebook, (document, remarks, _) in results.items():
+        write_atomically(draft / "released" / notebook, (course / notebook).read_bytes())
+        write_document(draft / "after" / notebook, document)
+        if is_trusted(draft / "before" / notebook):
+            trust(draft / "after" / notebook)
+        old, own, _ = versions[notebook]
+        done = f"{'Updated' if notebook in previous else 'Added'} {notebook}"
+        if _sources(own) not in ([], _sources(old)):
+            done = f"Updated {notebook} with your work (backup: {copy.back_up(notebook)})"
+        if previous or remarks:
             notes.append("; ".join([done, *remarks]) + ".")
-        elif previous:
-            notes.append(f"{'Updated' if notebook in previous else 'Added'} {notebook}.")
-    # Recorded last, so that an interrupted update is done again.
-    for notebook in new:
-        write_atomically(copy.released / notebook, (course / notebook).read_bytes())
-    for notebook in retired:
-        (copy.released / notebook).unlink()
-        notes.append(f"{notebook} is no longer in the course. Your copy of it stays.")
-    for notebook in current:
-        if not (copy.folder / notebook).exists():
-            write_atomically(copy.folder / notebook, (course / notebook).read_bytes())
-            notes.append(f"{notebook} was missing, so here is a new one.")
+    notes += [f"{n} is no longer in the course. Your copy of it stays." for n in retired]
+    # An answer that moves reaches its new notebook before it leaves the old one.
+    order = sorted(results, key=lambda notebook: not results[notebook].receives)
+    plan = {"order": list(map(str, order)), "retired": list(map(str, retired)), "notes": notes}
+    write_atomically(draft / "plan.json", json.dumps(plan))
+    draft.rename(copy.state / "update")
+
+
+def _finish(copy: PersonalCopy) -> list[str]:
+    """Move a committed update into place, from wherever it had got to."""
+    update = copy.state / "update"
+    notes = []
+    if (update / "plan.json").exists():
+        plan = json.loads((update / "plan.json").read_bytes())
+        notes = plan["notes"]
+        for notebook in map(Path, plan["order"]):
+            before, after = update / "before" / notebook, update / "after" / notebook
+            mine = copy.folder / notebook
+            if after.exists() and _content(mine) not in (None, _content(before)):
+                notes.append(_add_later_work(copy, notebook, before, after))
+            _move(after, mine)
+            _move(update / "released" / notebook, copy.released / notebook)
+        for notebook in plan["retired"]:
+            (copy.released / notebook).unlink(missing_ok=True)
+        (update / "plan.json").unlink()
+    shutil.rmtree(update, ignore_errors=True)
     return notes
 
 
-def _work_in(copy: PersonalCopy, notebook: Path) -> tuple[list[Cell], list[Cell]]:
-    """A notebook's cells as they were handed out, and as the student has them."""
-    released, mine = copy.released / notebook, copy.folder / notebook
-    old = read_notebook(released) if released.exists() else None
-    cells = read_notebook(mine, old.exercises if old else None).cells if mine.exists() else []
-    return old.cells if old else [], cells
+def _add_later_work(copy: PersonalCopy, notebook: Path, before: Path, after: Path) -> str:
+    """The student saved this notebook after the update was prepared."""
+    backup = copy.back_up(notebook)
+    try:
+        (merged,) = merge_notebooks({0: _read(before, copy.folder / notebook, after)}).values()
+    except LessonError as error:
+        return f"{error} It is kept as {backup}."
+    write_document(after, merged.document)
+    return "; ".join([f"{notebook} also has your later edits (backup: {backup})", *merged.notes])
+
+
+def _read(old: Path, mine: Path, new: Path) -> Versions:
+    before, after = Version.read(old), Version.read(new)
+    return Versions(before, Version.read(mine, before.exercises or after.exercises), after)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():
+            shutil.copymode(target, source)
+        os.replace(source, target)
 
 
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _sources(cells: list[Cell]) -> list[str]:
-    return [cell.source for cell in cells]
+def _sources(version: Version) -> list[str]:
+    return [entry.source for entry in version.entries]

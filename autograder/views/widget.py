@@ -44,9 +44,9 @@ class Widget(anywidget.AnyWidget):
             cls._css = STYLE + cls._style
         super().__init_subclass__()
 
-    def __init__(self, **traits: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         answers = type(self).answer is not Widget.answer
-        super().__init__(_address=uuid4().hex if answers else "", **traits)
+        super().__init__(*args, _address=uuid4().hex if answers else "", **kwargs)
         self.on_msg(self._reply)
 
     def saved_view(self) -> Markup:

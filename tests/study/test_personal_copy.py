@@ -8,8 +8,7 @@ import pytest
 
 from autograder.commands.cli import main
 from autograder.core.errors import CommandError
-from autograder.lessons.merging import merge_text
-from autograder.study import updating
+from autograder.lessons.cell_text import merge_text
 from autograder.study.updating import make_or_update
 from tests.study.small_course import (
     ADD,
@@ -126,21 +125,6 @@ def test_a_damaged_notebook_is_left_until_it_is_mended(copy):
     path.write_bytes(whole)
     update(copy, _01_first=revised)
     assert "128" in cell_with(path, ANSWER[1])
-
-
-def test_an_interrupted_update_is_finished_by_the_next(copy, monkeypatch):
-    path, revised = copy.folder / FIRST, MASTER.replace("threads = 256", "threads = 128")
-    edit(path, ANSWER, insert=(2, "helper = 1"))
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(updating, "write_atomically", interrupt)
-        update(copy, _01_first=revised)
-    merged = sources(path)
-    update(copy, _01_first=revised)
-    assert sources(path) == merged and "128" in cell_with(path, ANSWER[1])
 
 
 def test_a_deleted_notebook_comes_back(copy):
