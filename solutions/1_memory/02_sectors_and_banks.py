@@ -300,9 +300,10 @@ check("memory.broadcast", polynomial)
 # the `if`, because every thread of the CTA has to reach it, including those that copied nothing.
 
 # %% [markdown]
-# A cell marked ×32 is one word going to the whole warp. You may see four side by side: the
-# assembler merges loads of neighbouring words into one 16-byte load, which as a broadcast takes
-# two wavefronts in place of four.
+# This run has five terms. If your loop is unrolled, the assembler merges the first four reads into
+# one 16-byte load, and the map opens on two rows of four cells marked ×16. Each row is a wavefront
+# that hands those four words to half of the warp, so the load takes two in place of four. Move the
+# slider on to the fifth term: its single cell, marked ×32, is one word going to the whole warp.
 
 # %% tags=["explore"]
 access_map("memory.broadcast", instruction="ld.shared")
