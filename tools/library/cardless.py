@@ -50,10 +50,11 @@ def _on_cpu(value: Any) -> Any:
 
 
 class _Tensors(TorchFunctionMode):
-    """Keeps tensors on the CPU, and remembers those whose address is taken."""
+    """Keeps tensors on the CPU, and gives them addresses as well aligned as a card's."""
 
     def __init__(self) -> None:
         self.addressed: dict[int, torch.Tensor] = {}
+        self._bases: dict[int, int] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.device:
@@ -62,10 +63,16 @@ class _Tensors(TorchFunctionMode):
             return args[0]
         if func == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
             return True
-        result = func(*map(_on_cpu, args), **{k: _on_cpu(v) for k, v in (kwargs or {}).items()})
         if func is torch.Tensor.data_ptr:
-            self.addressed[result] = args[0]
-        return result
+            return self._address(args[0])
+        return func(*map(_on_cpu, args), **{k: _on_cpu(v) for k, v in (kwargs or {}).items()})
+
+    def _address(self, tensor: torch.Tensor) -> int:
+        storage = tensor.untyped_storage().data_ptr()
+        base = self._bases.setdefault(storage, len(self._bases) + 1 << 36)
+        address = base + int(tensor.storage_offset()) * tensor.itemsize
+        self.addressed[address] = tensor
+        return address
 
     def at(self, address: int) -> torch.Tensor:
         if address in self.addressed:
