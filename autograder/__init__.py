@@ -18,6 +18,8 @@ _HOMES = {
     "debug": "autograder.debugger",
     "estimate": "autograder.timing",
     "measure": "autograder.grading.measuring",
+    "to_torch": "autograder.ops.torch_op",
+    "tune": "autograder.ops.tuning",
     "TensorMap": "autograder.core.tensor_map",
     "todo": "autograder.core.blanks",
     "hint": "autograder.study",

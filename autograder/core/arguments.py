@@ -72,19 +72,29 @@ def bind(plan: LaunchPlan, arguments: Sequence[Any]) -> dict[str, Any]:
 def workspace_of(plan: LaunchPlan, names: dict[str, Any]) -> list[np.ndarray]:
     """New arrays for the workspace. One that is not zeroed has every bit set: NaN, or -1."""
     arrays = []
-    for parameter in plan.workspace:
-        *rows, columns = [evaluate(extent, names) for extent in parameter.shape] or [1]
-        packing = _per_byte(parameter.dtype)
-        dtype = np.dtype("uint8" if packing > 1 else parameter.dtype)
-        shape = (*rows, -(-columns // packing))
-        size = prod(shape) * dtype.itemsize
-        if min(shape) < 0 or size > MAX_WORKSPACE_BYTES:
+    for parameter, size in zip(plan.workspace, workspace_bytes(plan, names), strict=True):
+        shape, dtype = _stored_as(parameter, names)
+        if size > MAX_WORKSPACE_BYTES:
             most = f"{MAX_WORKSPACE_BYTES >> 30} GiB"
             message = f"The workspace `{parameter.name}` has shape {shape}, and may take {most}."
             raise fault("limit", message)
         fill = 0 if parameter.name in plan.zeroed else 0xFF
         arrays.append(np.full(size, fill, np.uint8).view(dtype).reshape(shape))
     return arrays
+
+
+def workspace_bytes(plan: LaunchPlan, names: dict[str, Any]) -> list[int]:
+    stored = (_stored_as(parameter, names) for parameter in plan.workspace)
+    return [prod(shape) * dtype.itemsize for shape, dtype in stored]
+
+
+def _stored_as(parameter: Parameter, names: dict[str, Any]) -> tuple[tuple[int, ...], np.dtype]:
+    *rows, columns = [evaluate(extent, names) for extent in parameter.shape] or [1]
+    packing = _per_byte(parameter.dtype)
+    shape = (*rows, -(-columns // packing))
+    if min(shape) < 0:
+        raise fault("limit", f"The workspace `{parameter.name}` has shape {shape}.")
+    return shape, np.dtype("uint8" if packing > 1 else parameter.dtype)
 
 
 def _per_byte(dtype: str) -> int:

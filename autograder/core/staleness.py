@@ -13,7 +13,14 @@ from pathlib import Path
 from autograder.core.files import PACKAGE
 
 # What shows a result, or asks for one
-DECIDES_NO_SCORE = ("_shipped/*", "commands/*", "exercises/hints/*", "study/*", "views/*")
+DECIDES_NO_SCORE = (
+    "_shipped/*",
+    "commands/*",
+    "debugger/*",
+    "exercises/hints/*",
+    "study/*",
+    "views/*",
+)
 # And what reads notebooks, grades classes, uses a card, words a message or stores the times
 DECIDES_NO_TIME = (
     *DECIDES_NO_SCORE,
@@ -26,6 +33,7 @@ DECIDES_NO_TIME = (
     "gpu/*",
     "grading/reference_data/*",
     "lessons/*",
+    "ops/*",
     "simulator/wording.py",
 )
 

@@ -26,17 +26,21 @@ _FINDINGS = {
 def call(function: str, *arguments: Any) -> Any:
     """Call the driver, and return what it gives beside its status."""
     status, *values = getattr(cuda, function)(*arguments)
+    require_success(function, status)
+    return values[0] if values else None
+
+
+def require_success(function: str, status: Any) -> None:
     if status != cuda.CUresult.CUDA_SUCCESS:
         name = status.name.removeprefix("CUDA_ERROR_")
         if name not in _FINDINGS:
             raise fault("crash", f"The driver refused {function} ({status.name}).")
         kind, what = _FINDINGS[name]
         raise fault(kind, f"{what} on the card ({status.name}). `simulate` can name the line.")
-    return values[0] if values else None
 
 
-def open_card() -> Card:
-    """Make the first visible card current, in the context that torch also uses."""
+def open_card(index: int = 0) -> Card:
+    """Make a visible card current, in the context that torch also uses."""
     (status,) = cuda.cuInit(0)
     if status != cuda.CUresult.CUDA_SUCCESS:
         raise NoCard(f"The NVIDIA driver finds no usable card ({status.name}).")
@@ -47,7 +51,7 @@ def open_card() -> Card:
             f"The NVIDIA driver supports CUDA {supported}, and the course's kernels need 13.0. "
             "Install driver 580 or newer."
         )
-    device = call("cuDeviceGet", 0)
+    device = call("cuDeviceGet", index)
     call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", device))
 
     def attribute(name: str) -> int:
@@ -69,12 +73,16 @@ def allocate(size: int) -> int:
 
 
 class Function:
-    """A loaded kernel with its launch geometry, on the default stream."""
+    """A loaded kernel with its launch geometry. `settings` are those of `configure`."""
 
-    def __init__(
+    def __init__(self, image: bytes, symbol: str, *settings: Any) -> None:
+        self._module = call("cuModuleLoadData", image)
+        self._function = call("cuModuleGetFunction", self._module, symbol.encode())
+        self._most_shared = 0
+        self.configure(*settings)
+
+    def configure(
         self,
-        image: bytes,
-        symbol: str,
         grid: Sequence[int],
         block: Sequence[int],
         cluster: Sequence[int] = (1, 1, 1),
@@ -83,15 +91,16 @@ class Function:
         dependent: bool = False,
         required_block: bool = False,
     ) -> None:
-        self._module = call("cuModuleLoadData", image)
-        self._function = call("cuModuleGetFunction", self._module, symbol.encode())
-        self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes, "bytes of shared memory")
+        """For launches on the default stream. An earlier copy of this object keeps its own."""
+        most = max(self._most_shared, shared_bytes)
+        self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", most, "bytes of shared memory")
+        self._most_shared = most
         if np.prod(cluster) > 1:
             self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1, "cluster of this size")
         if required_block:  # CUDA's `__block_size__`: the grid counts clusters, and nothing else
             grid = [extent // size for extent, size in zip(grid, cluster, strict=True)]
             block = cluster = (1, 1, 1)
-        self._config = config = cuda.CUlaunchConfig()
+        self.config = config = cuda.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = block
         config.sharedMemBytes = shared_bytes
@@ -114,8 +123,15 @@ class Function:
             raise fault("resources", f"This card cannot give a kernel {value:,} {unit}.")
 
     def launch(self, operands: Sequence[bytes]) -> None:
-        pointers = (ctypes.c_char_p * max(len(operands), 1))(*operands)
-        call("cuLaunchKernelEx", self._config, self._function, ctypes.addressof(pointers), 0)
+        self.launch_from((ctypes.c_char_p * max(len(operands), 1))(*operands))
+
+    def launch_from(self, pointers: ctypes.Array) -> None:
+        """`pointers` has the address of each operand."""
+        (status,) = cuda.cuLaunchKernelEx(
+            self.config, self._function, ctypes.addressof(pointers), 0
+        )
+        if status:
+            require_success("cuLaunchKernelEx", status)
 
     def unload(self) -> None:
         cuda.cuModuleUnload(self._module)

@@ -112,6 +112,11 @@ class Launcher:
 
 
 def _encode(encoding: Encoding, address: int, names: Mapping[str, Any]) -> bytes:
+    encoded = encoded_map(encoding, address, names)
+    return ctypes.string_at(encoded.getPtr(), 128)
+
+
+def encoded_map(encoding: Encoding, address: int, names: Mapping[str, Any]) -> Any:
     types, prefix = cuda.CUtensorMapDataType, "CU_TENSOR_MAP_DATA_TYPE_"
     name = encoding.dtype.upper()
     if not hasattr(types, prefix + name):
@@ -138,4 +143,4 @@ def _encode(encoding: Encoding, address: int, names: Mapping[str, Any]) -> bytes
             "bad-arguments",
             f"The driver refused a tensor map with dims {dims}, strides {strides} and box {box}.",
         )
-    return ctypes.string_at(encoded.getPtr(), 128)
+    return encoded

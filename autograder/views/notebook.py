@@ -8,6 +8,7 @@ from textwrap import fill
 from typing import Any
 
 _VIEWS = {
+    ("autograder.ops.tuning", "Tuning"): ("tuning", "render"),
     ("autograder.grading.report", "Report"): ("report", "render"),
     ("autograder.simulator.results", "Run"): ("runs", "render_run"),
     ("autograder.timing.results", "Estimate"): ("runs", "render_estimate"),

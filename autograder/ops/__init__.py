@@ -1,0 +1,1 @@
+"""A kernel outside the course: as a PyTorch op, and tuned."""
