@@ -40,7 +40,7 @@ def _attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tenso
 SUBJECTS = {
     "gemm": Subject([(1024, 512), (2048, 512)], lambda a, b: a @ b.T),
     "attention": Subject([(8, 1024, 128), (2, 1024, 128), (2, 1024, 128)], _attention),
-    "rmsnorm": Subject([(512, 4096), (4096,)], lambda x, w: rms_norm(x, w.shape, w, 1e-6)),
+    "rmsnorm": Subject([(512, 4096), (4096,)], lambda x, w: rms_norm(x, w.shape, w, 1e-5)),
     # Sizes from the arguments, and a workspace that must start as zeros
     "softmax": Subject([(1001, 32)], lambda x: (x / 2).softmax(1), torch.float32, (2.0,)),
     "ticketed_sum": Subject([(40, 64)], lambda x: x.sum()[None], torch.float32),
