@@ -106,7 +106,8 @@ class _Host:
 
         executable = mock.MagicMock(side_effect=launch)
         executable.mod = executable.main = executable.__getitem__.return_value = executable
-        executable.jit.return_value = executable.get_function.return_value = executable
+        executable.jit.return_value = executable
+        executable.get_function.side_effect = lambda name: executable if name == "main" else None
         return executable
 
     def _argument(self, value: Any) -> Any:

@@ -30,9 +30,8 @@ class _Enough(BaseException):
     """Ends the host code before it turns to a reference that needs a card."""
 
 
-def launches_of(host: Callable[[], object], most: int | None) -> list[Launched]:
-    """Run `host` up to its launch number `most`, or to its end."""
-    launched: list[Launched] = []
+def launches_of(host: Callable[[], object], launched: list[Launched], most: int | None) -> None:
+    """Run `host` up to its launch number `most`, or to its end, and add each to `launched`."""
 
     def launch(kernel: Any, arguments: list[Any]) -> None:
         program = lower(kernel, ARCH)
@@ -40,13 +39,12 @@ def launches_of(host: Callable[[], object], most: int | None) -> list[Launched]:
         before, started = _copied(named), time.process_time()
         run = simulate(program, *arguments)
         launched.append(Launched(before, _copied(named), run, time.process_time() - started))
-        if len(launched) == most or any(f.kind == "unsupported" for f in run.findings):
+        if len(launched) == most:
             raise _Enough
 
     with without_a_card(launch), suppress(_Enough):
         torch.manual_seed(0)
         host()
-    return launched
 
 
 def _copied(named: Named) -> Named:
