@@ -257,3 +257,49 @@ def row_pairs(route="global", release=True, acquire=True):
 
 _LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 _PUBLISH = "tensormap_cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+
+
+def ring_of(size):
+    """Each CTA of a cluster reads the row that the next one has put in its shared memory."""
+
+    @T.prim_func
+    def kernel(X: T.Buffer((2 * size, 32), "float32"), Y: T.Buffer((2 * size, 32), "float32")):
+        T.device_entry()
+        rank = T.cta_id_in_cluster([size])
+        cta = T.cta_id([2 * size])
+        t = T.thread_id([32])
+        row = T.alloc_shared((32,), "float32")
+        remote, value = T.uint32(0), T.float32(0)
+        row[t] = X[cta, t]
+        T.cuda.cluster_sync()
+        own: T.let = T.cuda.cvta_generic_to_shared(row.ptr_to([t]))
+        T.ptx["mapa.shared::cluster.u32"](remote, own, T.uint32((rank + 1) % size))
+        T.ptx["ld.shared::cluster.f32"](value, remote)
+        Y[cta, t] = value
+        T.cuda.cluster_sync()
+
+    return kernel
+
+
+def passes(count, ctas, option=""):
+    """`count` launches, each of which rotates a row of Y into the next."""
+
+    def one(step):
+        @T.prim_func
+        def kernel(Y: T.Buffer((count + 1, ctas, 64), "float32")):
+            T.device_entry()
+            cta = T.cta_id([ctas])
+            t = T.thread_id([64])
+            if option == "triggered":
+                T.ptx.griddepcontrol.launch_dependents()
+            if option != "":
+                T.ptx.griddepcontrol.wait()
+            if step == 0:
+                Y[0, cta, t] = T.float32(cta * 64 + t)
+                Y[1, (cta + 1) % ctas, t] = T.float32(cta * 64 + t)
+            else:
+                Y[step + 1, (cta + 1) % ctas, t] = Y[step, cta, t]
+
+        return kernel.with_attr(DEPENDENT) if option and step else kernel
+
+    return chain(*map(one, range(count)))
