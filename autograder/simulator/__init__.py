@@ -22,6 +22,7 @@ def simulate(
     they wait for; a dict chooses them by launch, counted from 0. A faulty kernel gives findings,
     not an exception.
     """
+    from autograder.simulator import garbage
     from autograder.simulator.arguments import launches_of
     from autograder.simulator.scheduler import Execution
 
@@ -29,7 +30,7 @@ def simulate(
         launches = launches_of(program_of(kernel, arch), args)
         if not launches:
             return Run()
-        return Execution(*launches[0], sms, clusters, later=launches[1:]).finish()
+        return garbage.finish(lambda: Execution(*launches[0], sms, clusters, later=launches[1:]))
     except KernelError as error:
         return Run(findings=[error.finding])
 

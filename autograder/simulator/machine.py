@@ -22,7 +22,13 @@ from autograder.isa.record import Space
 from autograder.isa.types import BITS
 from autograder.simulator import collectives, flows, wording
 from autograder.simulator.arguments import Arguments, BoundMap, Buffer
-from autograder.simulator.memories import TMEM_COLUMNS, GlobalMemory, SharedMemory, TensorMemory
+from autograder.simulator.memories import (
+    POISON_BYTE,
+    TMEM_COLUMNS,
+    GlobalMemory,
+    SharedMemory,
+    TensorMemory,
+)
 from autograder.simulator.order import RAN, Clock, Event, History
 from autograder.simulator.outline import Outline
 from autograder.simulator.results import Step, Usage
@@ -73,6 +79,8 @@ def cta_number(program: Program, cluster: int, rank: int) -> int:
 
 
 class Machine:
+    garbage = POISON_BYTE  # what shared and tensor memory hold at first
+
     def __init__(self, program: Program, arguments: Arguments, sms: int, checks: bool) -> None:
         self.program, self.arguments, self.checks = program, arguments, checks
         self.resident_clusters = max(1, sms // program.cluster_size)

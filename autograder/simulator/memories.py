@@ -103,7 +103,7 @@ class SharedMemory(Memory):
         super().__init__()
         self.cta, machine = cta, cta.machine
         self.program, self.cell_bytes = machine.program, machine.narrowest["shared"]
-        self.data = np.full(size, POISON_BYTE, np.uint8)
+        self.data = np.full(size, machine.garbage, np.uint8)
         if machine.checks:
             self.shadow = Shadow(machine.history, size // self.cell_bytes + 1, "shared")
 
@@ -133,7 +133,7 @@ class TensorMemory(Memory):
 
     def __init__(self, machine: "Machine") -> None:
         super().__init__()
-        self.words = np.full((TMEM_COLUMNS, TMEM_LANES), 0xFFFFFFFF, np.uint32)
+        self.words = np.full((TMEM_COLUMNS, TMEM_LANES), machine.garbage * 0x01010101, np.uint32)
         if machine.checks:
             self.shadow = TensorShadow(
                 machine.history, TMEM_COLUMNS * TMEM_LANES // TMEM_GROUP, "tensor"

@@ -54,6 +54,15 @@ class Verdicts:
     def has_suspicions(self) -> bool:
         return bool(self._suspicions)
 
+    def suspicions_of(self, *spaces: str) -> list[Finding]:
+        """The reads of nothing in those memories."""
+        return [
+            cause.finding
+            for cause in self._suspicions
+            if any(isinstance(tie, tuple) and tie[0] in spaces for tie in cause.ties)
+            and "register" not in cause.ties
+        ]
+
     def is_new(self, rule: str, *ops: Hashable) -> bool:
         """True the first time only, so that a handler in a loop words its finding once."""
         new = (rule, *ops) not in self._asked

@@ -25,7 +25,9 @@ def to_e4m3(values: Tensor) -> Tensor:
 
 
 def from_e8m0(raw: Tensor) -> Tensor:
-    return torch.exp2(raw.contiguous().view(torch.uint8).double() - 127)
+    return torch.exp2(
+        raw.flatten().contiguous().view(torch.uint8).reshape(*raw.shape[:-1], -1).double() - 127
+    )
 
 
 def to_e8m0(powers: Tensor) -> Tensor:

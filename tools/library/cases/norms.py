@@ -70,12 +70,12 @@ def _merge(before: Named, after: Named, options: Named) -> None:
     close(after["s_merged"], torch.log2(a + b), torch.float16)
 
 
-_ROWS = {"M": 8, "H": 1024}
+_ROWS = {"M": 5, "H": 1024}
 _FP4 = "nv2d_fp16_m1_h64_b16_e4m3_sw0_{}_preallocated_random"
 CASES = [
     Case("rmsnorm", "hs128_bs1", {"batch_size": 5, "hidden_size": 512}, _plain_rms),
     Case("flashinfer_rmsnorm", "rms_fp16_m1_h111_xc_yc_pdl1", _ROWS, _rms),
-    Case("flashinfer_qk_rmsnorm", "rms_f16_b1_n4_h64_xc_yc_pdl0", {"B": 4}, _rms),
+    Case("flashinfer_qk_rmsnorm", "rms_f16_b1_n4_h64_xc_yc_pdl0", {"B": 3}, _rms),
     Case("flashinfer_layernorm", "bf16_m1_h128_xc_yc_pdl0_eps1e6", _ROWS, _layer),
     Case(
         "flashinfer_fused_dit_layernorm",

@@ -27,8 +27,8 @@ _top_indices = partial(_top, "inp", "out_idx")
 CASES = [
     Case(
         "fast_topk_clusters",
-        "f32_plain_b16_l4096_k256",
-        {"batch": 2},
+        "f32_plain_b16_l16384_k256",
+        {"batch": 1, "seq_len": 8192},
         partial(_top, "logits", "indices"),
     ),
     Case(
