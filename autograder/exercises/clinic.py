@@ -1,6 +1,8 @@
-"""The clinic: eight small GEMMs to repair. The technique points are for keeping the design."""
+"""The clinic: eleven small GEMMs to repair. The technique points are for keeping the design."""
 
 from typing import Any
+
+import torch
 
 from autograder.exercises.gemm import evidence
 from autograder.exercises.gemm.product import draw_shape, oracle, product_exercise, shape
@@ -35,6 +37,23 @@ def _rectified(tensors: Tensors, shape: Shape, rows: Any) -> Tensors:
     return oracle({**tensors, "A": tensors["A"].relu()}, shape, rows)
 
 
+def _rotated(tensors: Tensors, shape: Shape, rows: Any) -> Tensors:
+    x, y = oracle(tensors, shape, rows)["D"].unflatten(1, (-1, 2)).unbind(2)
+    return {"D": torch.stack([0.6 * x - 0.8 * y, 0.8 * x + 0.6 * y], 2).flatten(1)}
+
+
+def _activated(tensors: Tensors, shape: Shape, rows: Any) -> Tensors:
+    return {"D": oracle(tensors, shape, rows)["D"].tanh()}
+
+
+def _saves_a_load_at_each_turn(modelled: Estimate, shape: Shape) -> str | None:
+    tiles, blocks = shape["M"] // 128, shape["K"] // 64
+    rows = tiles * blocks * (128 + shape["N"]) - (tiles - 1) * shape["N"]
+    if modelled.counters["tma_load_bytes"] > rows * 64 * 2:
+        return "Every tile now loads all of `B`. Keep the block that is there at each turn."
+    return None
+
+
 def _loads_by_threads(modelled: Estimate, shape: Shape) -> str | None:
     if modelled.counters["tma_load_bytes"]:
         return "TMA now loads the operands. Keep the threads' copies, and make them safe."
@@ -58,4 +77,17 @@ EXERCISES = [
     _patient("wide", "A wide tile", evidence.stores_by_tma, N=256),
     _patient("by_hand", "An epilogue by hand", evidence.stores_by_tma, N=64),
     _patient("counted", "A ring without cursors", _RING),
+    # These three are for the debugger, so their reports offer no diagnosis.
+    _patient("rotation", "A rotation", evidence.loads_by_tma, N=64, oracle=_rotated, diagnose=None),
+    _patient(
+        "turning",
+        "There and back",
+        all_of(evidence.loads_by_tma, _saves_a_load_at_each_turn),
+        N=64,
+        rows=(384, 128, 256, 512),
+        diagnose=None,
+    ),
+    _patient(
+        "activation", "An activation", evidence.loads_by_tma, N=64, oracle=_activated, diagnose=None
+    ),
 ]

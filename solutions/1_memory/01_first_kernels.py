@@ -50,7 +50,7 @@ def double(n):
 # - `double` is a **builder**: plain Python that returns a kernel for one size. Inside the kernel,
 #   `n` is a constant.
 # - Python never runs the body of a `@T.prim_func`. TVM reads its text and compiles it. So `if`
-#   and `for` work there, but `print` and NumPy do not.
+#   and `for` work there, but Python's `print` and NumPy do not.
 # - `T.cta_id` and `T.thread_id` do two jobs: they set the size of the launch, and they return the
 #   index that CUDA calls `blockIdx.x` or `threadIdx.x`.
 #
@@ -61,6 +61,27 @@ a = np.arange(512, dtype="float32")
 b = np.zeros_like(a)
 simulate(double(512), a, b)
 b[:5], b[-5:]
+
+# %% [markdown]
+# To see what a thread has, print it with `T.cuda.printf`. The format is C's: `%d` for an integer
+# and `%f` for a float. Every thread that reaches the call prints, so put it under an `if`.
+#
+# **Predict** the `i` of thread 1 in each of the two CTAs.
+
+
+# %%
+@T.prim_func
+def show(A: T.Buffer((512,), "float32")):
+    T.device_entry()
+    cta = T.cta_id([2])
+    thread = T.thread_id([256])
+    i = cta * 256 + thread
+    if thread < 2:
+        T.cuda.printf("CTA %d, thread %d: A[%d] is %f\n", cta, thread, i, A[i])
+
+
+# %% tags=["explore"]
+simulate(show, np.arange(512, dtype="float32") / 4)
 
 # %% [markdown]
 # ## Exercise: vector add
@@ -103,7 +124,7 @@ check("memory.vector_add", vector_add)
 # %% [markdown]
 # `check` builds your kernel for several sizes, compares its results with PyTorch's, and compares
 # its modelled time with that of a reference solution. Check as often as you like. Take the guard
-# out once, to see what a failure looks like.
+# out once, to see what a failure looks like. Whatever your kernel prints appears under the report.
 #
 # Every exercise has three hints, from a nudge to nearly the answer, and a solution. Buttons under
 # the report open them.

@@ -1,15 +1,15 @@
 # ---
 # jupyter:
 #   kernelspec: {display_name: Python 3, language: python, name: python3}
-#   lesson: {minutes: 60}
+#   lesson: {minutes: 90}
 # ---
 
 # %% [markdown]
 # # The clinic
 #
-# Here are eight small GEMMs with one fault each, all of kinds that people really write. For each,
-# run the check, read the finding, and repair the kernel. A repair is one to three lines, and must
-# keep the kernel's design. Allow an hour.
+# Here are eleven small GEMMs with one fault each, all of kinds that people really write. For each,
+# run the check, read the report, and repair the kernel. A repair is one to three lines, and must
+# keep the kernel's design. The last three cases introduce the debugger. Allow an hour and a half.
 #
 # A real card gives no findings. It hangs, or gives wrong numbers, or worst of all gives right ones
 # today. So each case also says how it would look there. Those descriptions follow from the rules in
@@ -21,7 +21,7 @@ from tvm.script import tirx as T
 from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import S, TileLayout
 
-from autograder import check, todo
+from autograder import check, debug, todo
 from autograder.kit.gemm import HALF, Workspace, read_sums, span, write_sums
 from autograder.views.listing import generated_code
 
@@ -500,9 +500,9 @@ check("clinic.counted", counted_ring)
 generated_code(counted_ring(128, 128, 320))
 
 # %% [markdown] question="clinic.testing" points=2
-# **Question.** Suppose that you had a card and no simulator, and tested each of these kernels once
-# against torch on random inputs. Which faults could pass that test, and why? How does the simulator
-# find them in a single run?
+# **Question.** Suppose that you had a card and no simulator, and tested each of these eight kernels
+# once against torch on random inputs. Which faults could pass that test, and why? How does the
+# simulator find them in a single run?
 #
 # ### BEGIN RUBRIC
 # - 1 point: the races, cases 5, 6 and 8 (and 3; also 4 with a single tile). Their results depend on
@@ -512,9 +512,179 @@ generated_code(counted_ring(128, 128, 320))
 # ### END RUBRIC
 
 # %% [markdown]
+# ## When no rule is broken
+#
+# The last three kernels neither race nor hang, so the check can only say that their numbers are
+# wrong. The simulator held every value on the way, though. `debug` runs the failed case again and
+# records it, and you can then stop at any line, in any warp, and go forwards or back.
+#
+# | To learn | Use |
+# |---|---|
+# | what a wrong element was made from | the Trail tab, or `d.follow("D", row, column)` |
+# | what a buffer holds at some line | a line's number and the Tensors tab, or `d.stop_at(...)` |
+# | where a NaN began | First NaN, or `d.first_nan()` |
+#
+# `debug` takes the kernel of the last check, so check again after each edit.
+#
+# ## Case 9: a rotation
+#
+# The epilogue turns each pair of columns `(x, y)` into `(0.6 x - 0.8 y, 0.8 x + 0.6 y)`, as a
+# rotary position embedding does. *On a card:* every other column is wrong, in every run.
+#
+# Run the check and the cell after it, and open the Trail tab. It lists the writes that led to one
+# wrong element, the last first. Ask of each: are these the inputs that belong here?
+
+
+# %% answer="clinic.rotation"
+@T.inline
+def rotation_body(cta, A, B, D):
+    open_with_counts_of_one(cta)
+    if cta.thread == 0:
+        sum_in_turns(cta, A, B)
+    cta.sync()
+    exact = T.wg_reg_tile(64, "float32")
+    read_sums(cta, exact, 0)
+    pairs = exact.local()
+    for j in T.unroll(32):
+        ### BEGIN SOLUTION
+        x = pairs[2 * j]
+        y = pairs[2 * j + 1]
+        ### END SOLUTION
+        ### BEGIN STARTER
+        # x, y = T.meta_var((pairs[2 * j], pairs[2 * j + 1]))
+        ### END STARTER
+        pairs[2 * j] = 0.6 * x - 0.8 * y
+        pairs[2 * j + 1] = 0.8 * x + 0.6 * y
+    rounded = T.wg_reg_tile(64, HALF)
+    Tx.wg.cast(rounded[:, :], exact[:, :])
+    Tx.wg.copy(D[:, :], rounded[:, :])
+
+
+def rotated(M, N, K):
+    return one_cta(rotation_body, M, N, K)
+
+
+# %% test="clinic.rotation"
+check("clinic.rotation", rotated)
+
+# %% tags=["explore"]
+debug("clinic.rotation")
+
+# %% [markdown] why="clinic.rotation"
+# An update in place. `T.meta_var` names an expression and copies nothing, so `x` was read again
+# after the first assignment had replaced it. The trail shows that: an input of the odd column was
+# written by the line above, and did not come from tensor memory. A plain assignment makes a copy.
+
+# %% [markdown]
+# ## Case 10: there and back
+#
+# One CTA works down several tiles. It walks K forwards for one tile and backwards for the next, so
+# that the block of `B` at the turn is loaded only once. *On a card:* right with one tile. Later
+# tiles are a little off everywhere.
+#
+# Stop at an MMA, and compare its operands with the blocks that you meant it to have. Buffers come
+# out as torch tensors, in the shape that was declared and without the swizzle.
+
+
+# %% answer="clinic.turning"
+@T.inline
+def turning_body(cta, A, B, D):
+    open_with_counts_of_one(cta)
+    counted = T.meta_var({"dispatch": "tma_auto", "mbar": cta.loaded.ptr_to([0])})
+    for m in range(D.shape[0] // 128):
+        if cta.thread == 0:
+            for step in range(cta.blocks):
+                ### BEGIN SOLUTION
+                k: T.let = T.Select(m % 2 == 0, step, cta.blocks - 1 - step)
+                ### END SOLUTION
+                ### BEGIN STARTER
+                # k: T.let = T.Select(m % 2 == 0, step, cta.blocks - step)
+                ### END STARTER
+                if m > 0 and step == 0:
+                    cta.loaded.arrive(0, 128 * 128)
+                else:
+                    cta.loaded.arrive(0, (128 + 64) * 128)
+                    Tx.copy_async(cta.B[0, :, :], B[:, span(k, 64)], **counted)
+                Tx.copy_async(cta.A[0, :, :], A[span(m, 128), span(k, 64)], **counted)
+                cta.loaded.wait(0, (m * cta.blocks + step) % 2)
+                start_mma(cta, step, 0)
+                cta.consumed.arrive(0)
+                cta.consumed.wait(0, (m * cta.blocks + step) % 2)
+        cta.sync()
+        write_sums(cta, D, m, 0, width=64)
+        cta.sync()
+
+
+def there_and_back(M, N, K):
+    return one_cta(turning_body, M, N, K)
+
+
+# %% test="clinic.turning"
+check("clinic.turning", there_and_back)
+
+# %% tags=["explore"]
+d = debug("clinic.turning")
+d.stop_at("start_mma(cta, step, 0)", m=0, step=2)  # try other tiles and steps
+blocks = d["A"].split(64, dim=1)
+[k for k, block in enumerate(blocks) if any(d["cta.A"][0].equal(t) for t in block.split(128))]
+
+# %% [markdown] why="clinic.turning"
+# Off by one on the way back. The first load of an odd tile lay wholly outside `A`, and TMA fills
+# such a box with zeros and counts its bytes as usual. Block 0 was never reached, so the next tile
+# also began with the wrong block of `B`. A thread's load would have been reported as out of bounds.
+
+# %% [markdown]
+# ## Case 11: an activation
+#
+# This one computes `tanh(A @ B.T)`. *On a card:* right on the small numbers that its author tried.
+# In training, the loss becomes NaN after some hours.
+#
+# Press First NaN. The line that stores a NaN is seldom the one that made it.
+
+
+# %% answer="clinic.activation"
+@T.inline
+def activation_body(cta, A, B, D):
+    open_with_counts_of_one(cta)
+    if cta.thread == 0:
+        sum_in_turns(cta, A, B)
+    cta.sync()
+    sums = T.wg_reg_tile(64, "float32")
+    read_sums(cta, sums, 0)
+    own = sums.local()
+    for j in T.unroll(64):
+        ### BEGIN SOLUTION
+        grown: T.let = T.exp(2 * T.min(own[j], T.float32(20)))
+        ### END SOLUTION
+        ### BEGIN STARTER
+        # grown: T.let = T.exp(2 * own[j])
+        ### END STARTER
+        own[j] = (grown - 1) / (grown + 1)
+    halves = T.wg_reg_tile(64, HALF)
+    Tx.wg.cast(halves[:, :], sums[:, :])
+    Tx.wg.copy(D[:, :], halves[:, :])
+
+
+def activated(M, N, K):
+    return one_cta(activation_body, M, N, K)
+
+
+# %% test="clinic.activation"
+check("clinic.activation", activated)
+
+# %% tags=["explore"]
+debug("clinic.activation")
+
+# %% [markdown] why="clinic.activation"
+# An overflow. A float32 ends near `exp(88.7)`, so a sum above 44.4 made `grown` infinite, and
+# infinity over infinity is NaN. Just below that, a card's fast division gives 0. `tanh` has rounded
+# to 1 long before 20, so the clamp changes no result. `1 - 2 / (grown + 1)` is safe too.
+
+# %% [markdown]
 # ## What to take away
 #
 # Four of these faults were in a barrier's books: a phase, bytes, a count, and who takes part. Three
-# forgot that an engine runs on its own time. One had two descriptions of one layout. When you
-# design a kernel, write the table of its barriers first, and test it with more blocks than stages
-# and more tiles than CTAs. A real card will not tell you when a race is there.
+# forgot that an engine runs on its own time. One had two descriptions of one layout, and three
+# were plain arithmetic. When you design a kernel, write the table of its barriers first, and test
+# it with more blocks than stages and more tiles than CTAs. A real card will not tell you when a
+# race is there. When numbers are wrong, follow one element back to its first wrong input.

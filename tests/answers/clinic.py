@@ -8,6 +8,14 @@ FEED = "    feed = PipelineState(3, phase=1)"
 EXPECT = "cta.loaded.arrive(0, (128 + 64) * 64 * 2)"
 COPY_AND_FENCE = f"A[:, span(k, 64)])\n        {FENCE}\n"
 PLACE = "chunk ^ (cta.thread % 8)"
+COPIES = "        x = pairs[2 * j]\n        y = pairs[2 * j + 1]\n"
+NAMES = "        x, y = T.meta_var((pairs[2 * j], pairs[2 * j + 1]))\n"
+FIRST = "        pairs[2 * j] = 0.6 * x - 0.8 * y\n"
+SECOND = "        pairs[2 * j + 1] = 0.8 * x + 0.6 * y\n"
+BACK = "cta.blocks - 1 - step"
+CLAMPED = "T.exp(2 * T.min(own[j], T.float32(20)))"
+UNCLAMPED = (CLAMPED, "T.exp(2 * own[j])")
+RATIO = "(grown - 1) / (grown + 1)"
 PLAIN_BARRIER = ("    free = TCGen05Bar(", "    free = MBarrier(")
 
 
@@ -119,4 +127,42 @@ VARIANTS = [
         ("free.wait(", "cta.consumed.wait("),
         ("free.arrive(", "cta.consumed.arrive("),
     ),
+    fails(
+        "rotation", "swaps the lines", "wrong", (COPIES, NAMES), (FIRST + SECOND, SECOND + FIRST)
+    ),
+    fails(
+        "rotation", "turns the other way", "wrong", ("0.8 * x + 0.6 * y\n", "0.6 * y - 0.8 * x\n")
+    ),
+    works("rotation", "binds both", (COPIES, COPIES.replace(" = ", ": T.let = "))),
+    works(
+        "rotation",
+        "holds one result back",
+        (COPIES, NAMES),
+        (
+            FIRST + SECOND,
+            f"        first = 0.6 * x - 0.8 * y\n{SECOND}        pairs[2 * j] = first\n",
+        ),
+    ),
+    fails("turning", "wraps round", "wrong", (BACK, "(cta.blocks - step) % cta.blocks")),
+    fails(
+        "turning",
+        "always goes forwards",
+        "loads all of `B`",
+        (BACK, "step"),
+        ("if m > 0 and step == 0:", "if m < 0:"),
+    ),
+    works(
+        "turning",
+        "starts where the last tile ended",
+        (f"T.Select(m % 2 == 0, step, {BACK})", "(step + m * (cta.blocks - 1)) % cta.blocks"),
+    ),
+    fails("activation", "clamps too low", "wrong", (CLAMPED, CLAMPED.replace("20", "2"))),
+    fails(
+        "activation",
+        "clamps the wrong side",
+        "NaN",
+        (CLAMPED, "T.exp(2 * T.max(own[j], T.float32(-20)))"),
+    ),
+    works("activation", "divides by infinity", UNCLAMPED, (RATIO, "1 - 2 / (grown + 1)")),
+    works("activation", "the built-in", UNCLAMPED, (RATIO, "T.tanh(own[j])")),
 ]
