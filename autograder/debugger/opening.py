@@ -15,7 +15,8 @@ from autograder.debugger import reading
 from autograder.debugger.annotating import Annotated, annotate
 from autograder.debugger.declarations import Declaration
 from autograder.debugger.reading import Tensor
-from autograder.debugger.recording import Recording, record
+from autograder.debugger.recorder import record
+from autograder.debugger.recording import Recording
 from autograder.debugger.session import Comparison, Debugger
 from autograder.debugger.stops import DebuggerError
 from autograder.exercises import find
@@ -143,6 +144,8 @@ def _record(
 ) -> tuple[Recording, dict[str, Tensor]]:
     program = annotated.program
     launches = launches_of(program, args)
+    if not launches:
+        raise DebuggerError("These arguments bring about no launch.")
     execution = Execution(*launches[0], sms, clusters, later=launches[1:])
     recording = record(execution, _uses_tensor_memory(program))
     tensors = {}

@@ -1,18 +1,8 @@
-function valueOf(control) {
-  return control.type === "checkbox" ? control.checked : control.value;
-}
-
-function render({ model, el }) {
-  const root = Object.assign(document.createElement("div"), {
-    className: "tirx tex2jax_ignore mathjax_ignore",
-  });
-  el.append(root);
-
-  function send(control) {
-    if (control) model.send({ action: control.dataset.action, value: valueOf(control) });
-  }
-  root.addEventListener("click", ({ target }) => send(target.closest("button[data-action]")));
-  root.addEventListener("change", ({ target }) => send(target.closest("[data-action]")));
+// Python draws all of it. The page sends the action and the value of the control that was used.
+function render({ model, el, kernel }) {
+  const root = make("div");
+  const notice = make("p", { className: "muted", role: "alert", hidden: true });
+  el.append(notice, root);
 
   function bringIntoView() {
     for (const row of root.querySelectorAll("[data-in-view]")) {
@@ -22,13 +12,17 @@ function render({ model, el }) {
     }
   }
 
-  // Drawing replaces every element, so the focus and the panel's place are carried over.
-  function draw() {
+  // Drawing replaces every element, so the focus and the panes' sizes and places are carried over.
+  function draw(html) {
     const focused = root.contains(document.activeElement) ? document.activeElement : null;
-    const panel = root.querySelector(".panel");
-    const [tab, top, left] = [panel?.dataset.keepsScroll, panel?.scrollTop, panel?.scrollLeft];
-    root.innerHTML = model.get("html");
-    root.querySelector(`[data-keeps-scroll="${tab}"]`)?.scrollTo(left, top);
+    const panes = () => [...root.querySelectorAll(".source, .panel")];
+    const before = panes().map((p) => [p.dataset.keepsScroll, p.scrollLeft, p.scrollTop, p.style.height]);
+    root.innerHTML = html;
+    before.forEach(([shown, left, top, height], n) => {
+      const pane = panes()[n];
+      pane.style.height = height;
+      if (shown === pane.dataset.keepsScroll) pane.scrollTo(left, top);
+    });
     bringIntoView();
     if (!focused) return;
     const alike = [...root.querySelectorAll(`[data-action="${focused.dataset.action}"]`)];
@@ -36,12 +30,34 @@ function render({ model, el }) {
     (same ?? root.querySelector("[aria-selected=true]")).focus({ preventScroll: true });
   }
 
-  model.on("change:html", draw);
-  draw();
-  // The first drawing comes before the widget is on the page, where it has no size to scroll in.
-  const sized = new ResizeObserver(bringIntoView);
-  sized.observe(root);
-  return () => sized.disconnect();
-}
+  function say(words) {
+    Object.assign(notice, { textContent: words, hidden: !words });
+  }
 
-export default { render };
+  async function act(action, value) {
+    root.ariaBusy = true;
+    try {
+      draw(await kernel.ask({ action, value }));
+      say("");
+    } catch (error) {
+      say(error.message);
+    }
+    root.ariaBusy = false;
+  }
+
+  function use(control) {
+    if (control) act(control.dataset.action, control.type === "checkbox" ? control.checked : control.value);
+  }
+
+  root.addEventListener("click", ({ target }) => use(target.closest("button[data-action]")));
+  root.addEventListener("change", ({ target }) => use(target.closest("[data-action]")));
+  draw(model.get("drawing"));
+  kernel.listen(() => act("draw"));
+  kernel.watch((isLive) => say(isLive ? "" : "This is a saved view. Run the cell to move in it."));
+  // The first drawing may come before the output is on the page, where it has no size to scroll in.
+  const sized = new ResizeObserver(() => {
+    bringIntoView();
+    if (root.offsetHeight) sized.disconnect();
+  });
+  sized.observe(root);
+}

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 from ftfy.fixes import fix_surrogates
 from markupsafe import Markup
@@ -16,10 +14,9 @@ from autograder.debugger.trails import Trail
 from autograder.views import debugger_panels as panels
 from autograder.views import listing, runs
 from autograder.views.debugger_panels import button, choice
-from autograder.views.theme import STYLE, tag, themed
+from autograder.views.theme import tag, themed
+from autograder.views.widget import Widget
 
-_HERE = Path(__file__)
-_STYLE = runs.STYLE + listing.STYLE + panels.STYLE
 _LINES_AROUND = 80
 MOST_LIVE = 3  # Jupyter never lets go of a widget, and each holds a whole run
 _live: "list[DebuggerWidget]" = []
@@ -36,12 +33,8 @@ def show(debugger: Debugger) -> Any:
     return debugger.view._repr_mimebundle_()
 
 
-class DebuggerWidget(anywidget.AnyWidget):
-    """Python draws all of it. The page sends back the action and the value of what was used."""
-
-    _esm = _HERE.with_suffix(".js").read_text(encoding="utf-8")
-    _css = STYLE + _STYLE
-    html = traitlets.Unicode().tag(sync=True)
+class DebuggerWidget(Widget, beside=__file__):
+    drawing = traitlets.Unicode().tag(sync=True)  # as it was when last shown
 
     def __init__(self, debugger: Debugger) -> None:
         super().__init__()
@@ -50,45 +43,49 @@ class DebuggerWidget(anywidget.AnyWidget):
         self._tensor, self._index = "", ""
         self._trail: Trail | None = None
         self._newest: int | None = None  # the write that the next drawing scrolls to
-        self._acting = False
+        self._drawn = False  # whether the page shows the debugger where it now is
+        self._retired = False
         if any(finding.kind == "wrong-result" for finding in debugger.findings):
             self._trail = debugger.follow()
-        self.on_msg(self._received)
-        self._draw()
 
     def __repr__(self) -> str:
-        return self._words
+        return "A debugger." if self._retired else repr(self._debugger)
 
-    def _received(self, _: object, content: dict[str, Any], buffers: object) -> None:
-        self.act(content["action"], content["value"])
+    def html(self) -> Markup:
+        self.drawing = self.act("draw")
+        return super().html()
+
+    def answer(self, request: dict[str, Any]) -> str:
+        if self._retired:
+            raise DebuggerError(f"Only the last {MOST_LIVE} debuggers answer. Run this cell again.")
+        return self.act(request["action"], request.get("value"))
 
     def retire(self) -> None:
-        """Keep the last drawing, and let go of the run."""
-        words = f"Only the last {MOST_LIVE} debuggers answer. Run this cell again to go on."
-        self.html = str(tag("p", words, class_="muted") + tag("div", Markup(self.html), inert=True))
-        self.on_msg(self._received, remove=True)
+        """Let go of the run."""
         self._debugger.view = self._trail = None
+        self._retired = True
         del self._debugger
 
-    def act(self, action: str, value: Any = None) -> None:
-        self._message, self._acting = "", True
+    def act(self, action: str, value: Any = None) -> str:
+        """Do what a control asks, and give the new drawing."""
+        self._message, self._drawn = "", False
         try:
             self._actions()[action](value)
         except (DebuggerError, ValueError) as error:
             self._message = str(error)
-        finally:
-            self._acting = False
-        self._draw()
+        return self._draw()
 
     def moved(self) -> None:
         self._file = ""
-        if not self._acting:
-            self._draw()
+        if self._drawn:
+            self._drawn = False
+            self.announce()
 
     def _actions(self) -> dict[str, Callable[[Any], object]]:
         d = self._debugger
         ctas, steps = d.recording.ctas, d.recording.steps
         return {
+            "draw": lambda _: None,
             "start": lambda _: d.to_start(),
             "back": lambda _: d.back(into=self._into),
             "step": lambda _: d.step(into=self._into),
@@ -146,13 +143,13 @@ class DebuggerWidget(anywidget.AnyWidget):
         write, position = map(int, place.split())
         kept, chosen = self._writes()[: write + 1], self._writes()[write].inputs[position]
         onward = self._debugger.tracer.trail(chosen.spot)
-        self._show_trail(Trail([*kept, *onward], onward.summary, onward.tracer, onward.origin))
+        self._show_trail(Trail([*kept, *onward], onward.summary, onward.trace, onward.origin))
         self._newest = len(kept)
 
     def _open_tensor(self, name: str) -> None:
         self._tensor, self._index, self._tab = name, "", "Tensors"
 
-    def _draw(self) -> None:
+    def _draw(self) -> str:
         d = self._debugger
         found = f" {len(d.findings)} finding{'s' * (len(d.findings) != 1)}."
         body = tag(
@@ -165,8 +162,8 @@ class DebuggerWidget(anywidget.AnyWidget):
             tag("div", self._panel(), class_="panel", role="tabpanel", data_keeps_scroll=self._tab),
             class_="debugger",
         )
-        self._words = repr(d)
-        self.html, self._newest = fix_surrogates(str(body)), None
+        self._newest, self._drawn = None, True
+        return fix_surrogates(tag("style", Markup(runs.STYLE + listing.STYLE)) + body)
 
     def _controls(self) -> Markup:
         d = self._debugger
@@ -271,7 +268,7 @@ class DebuggerWidget(anywidget.AnyWidget):
         heading = tag(
             "div", choice("file", files, file, aria_label="Cell or file"), hint, class_="controls"
         )
-        return heading + tag("div", rows, class_="source listing")
+        return heading + tag("div", rows, class_="source listing", data_keeps_scroll=file)
 
     def _tab_button(self, name: str) -> Markup | None:
         if name == "Printed" and not self._debugger.printed:
@@ -293,4 +290,5 @@ class DebuggerWidget(anywidget.AnyWidget):
 
 
 def render_trail(trail: Trail) -> Markup:
-    return themed(tag("div", panels.trail(trail), class_="debugger still"), style=_STYLE)
+    style = runs.STYLE + DebuggerWidget._style
+    return themed(tag("div", panels.trail(trail), class_="debugger still"), style=style)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from autograder.debugger import Debugger, reading
 from autograder.debugger.reading import Tensor, shown
-from autograder.debugger.trails import Trail, Write
+from autograder.debugger.trails import Trail
 from autograder.simulator.wording import plural
 from autograder.views import runs
 from autograder.views.theme import join, table, tag
@@ -23,65 +23,6 @@ _SPACES = {
     "tensor": "tensor memory",
     "register": "registers",
 }
-
-STYLE = """
-.tirx .debugger { padding: 4px 10px 8px; border: 1px solid var(--rule); border-radius: 4px; }
-.tirx .debugger { background: var(--paper); }
-.tirx .debugger .controls { display: flex; flex-wrap: wrap; gap: 4px 8px; align-items: center; }
-.tirx .debugger .controls { margin: 4px 0; }
-.tirx .debugger label { margin: 0; font-weight: normal; white-space: nowrap; }
-.tirx .debugger :is(button, select, input) { font: inherit; color: inherit; }
-.tirx .debugger :is(.controls button, select, [type=number], [type=text]) {
-  height: 22px; padding: 0 8px; box-sizing: border-box;
-  border: 1px solid var(--rule); border-radius: 3px; background: var(--panel);
-}
-.tirx .debugger [type=number] { width: 64px; }
-.tirx .debugger [type=text] { width: 110px; }
-.tirx .debugger [type=checkbox] { margin: 0 4px 0 0; vertical-align: -2px; }
-.tirx .debugger [type=range] { flex: 1; min-width: 100px; }
-.tirx .debugger button { padding: 0; border: 0; background: none; cursor: pointer; }
-.tirx .debugger button:disabled { opacity: .45; cursor: default; }
-.tirx .debugger button:enabled:hover { outline: 1px solid var(--blue); }
-.tirx .debugger [role=status] { white-space: nowrap; overflow: hidden; text-overflow: ellipsis; }
-.tirx .debugger [role=status].refused { white-space: normal; color: var(--bad); }
-.tirx .debugger :is(.source, .panel) { position: relative; overflow: auto; resize: vertical; }
-.tirx .debugger .source { height: 124px; background: var(--panel); font: 12px/17px var(--mono); }
-.tirx .debugger .source > div { width: max-content; min-width: 100%; white-space: pre; }
-.tirx .debugger .source > div > :first-child {
-  display: inline-block; width: 40px; margin-right: 10px; text-align: right; color: var(--grey);
-}
-.tirx .debugger .source > div > button:first-child { color: inherit; }
-.tirx .debugger .source button { text-decoration: underline dotted; }
-.tirx .debugger .current { background: color-mix(in srgb, var(--orange) 32%, transparent); }
-.tirx .debugger .current { box-shadow: inset 4px 0 var(--orange); }
-.tirx .debugger .caller { box-shadow: inset 4px 0 var(--grey); }
-.tirx .debugger .tabs { margin-top: 4px; border-bottom: 1px solid var(--rule); }
-.tirx .debugger .tabs button { padding: 2px 10px; border-bottom: 3px solid transparent; }
-.tirx .debugger .tabs [aria-selected=true] { border-color: var(--blue); font-weight: 600; }
-.tirx .debugger .panel { height: 236px; }
-.tirx .debugger :is(.numbers, .link) { font: 12px/1.45 var(--mono); }
-.tirx .debugger .link { text-decoration: underline; text-align: left; }
-.tirx.tirx .debugger .numbers :is(td, th) { padding: 1px 6px; text-align: right; }
-.tirx .debugger .numbers { white-space: nowrap; }
-.tirx.tirx .debugger .numbers tr > :first-child {
-  position: sticky; left: 0; text-align: left; background: var(--paper);
-}
-.tirx.tirx .debugger .numbers table { margin: 0; }
-.tirx.tirx .debugger .numbers td[colspan] { text-align: left; }
-.tirx .debugger .wrong { background: color-mix(in srgb, var(--bad) 30%, transparent); }
-.tirx .debugger .numbers .wrong { text-decoration: underline wavy var(--bad); }
-.tirx .debugger .beside { display: flex; gap: 16px; align-items: flex-start; }
-.tirx .debugger .map { display: grid; gap: 1px; flex: none; margin-top: 4px; }
-.tirx .debugger .map button { width: 9px; height: 9px; }
-.tirx .debugger .map > * { background: color-mix(in srgb, var(--blue) var(--size), var(--panel)); }
-.tirx .debugger .map .wrong { background: var(--bad); }
-.tirx .debugger .map .strange { background: var(--ink); border-radius: 50%; }
-.tirx .debugger .write { margin: 6px 0; padding: 2px 8px; border-left: 3px solid var(--rule); }
-.tirx .debugger .write.origin { border-color: var(--bad); background: var(--panel); }
-.tirx .debugger .write > div:not(:first-child) { margin-left: 16px; }
-.tirx.tirx .debugger code { padding: 0; background: none; }
-.tirx .debugger.still { max-height: 480px; overflow: auto; }
-"""
 
 
 def button(label: object, action: str, value: object = "", **attributes: object) -> Markup:
@@ -303,14 +244,14 @@ def trail(shown_trail: Trail | None, live: bool = False, newest: int | None = No
     )
     return [
         opening,
-        (
-            _write(write, n, live, write is shown_trail.origin, n > 0 and n == newest)
-            for n, write in enumerate(shown_trail)
-        ),
+        (_write(shown_trail, n, live, n > 0 and n == newest) for n in range(len(shown_trail))),
     ]
 
 
-def _write(write: Write, number: int, live: bool, origin: bool, in_view: bool) -> Markup:
+def _write(within: Trail, number: int, live: bool, in_view: bool) -> Markup:
+    write, lines = within[number], within.lines_of(number)
+    origin = write is within.origin
+
     def link(text: object, action: str, value: object) -> Markup:
         return button(text, action, value, class_="link") if live else tag("code", text)
 
@@ -320,7 +261,7 @@ def _write(write: Write, number: int, live: bool, origin: bool, in_view: bool) -
             " ",
             tag("span", write.who, class_="muted"),
         ],
-        *([link(line.where, "write", number), " ", tag("code", line.text)] for line in write.lines),
+        *([link(line.where, "write", number), " ", tag("code", line.text)] for line in lines),
         write.remark,
     ]
     for position, each in enumerate(write.inputs):

@@ -3,6 +3,7 @@
 //   make(name, properties, ...children)   an HTML element
 //   kernel.watch(isLive => ...)           called when the kernel that made the widget comes or goes
 //   await kernel.ask(request)             what `Widget.answer` returns; throws without a kernel
+//   kernel.listen(() => ...)              called when Python calls `Widget.announce`
 //   data-keys="ArrowUp n"                 on an element: keys that JupyterLab must leave to it
 
 function make(name, properties = {}, ...children) {
@@ -61,6 +62,7 @@ function offerKernel({ model }) {
       () => {},
     );
   model.on("msg:custom", ({ ticket, answer, error }) => {
+    if (!ticket) window.dispatchEvent(new Event(`tirx-news-${address}`));
     if (error) waiting.get(ticket)?.reject(new Error(error));
     else waiting.get(ticket)?.resolve(answer);
     waiting.delete(ticket);
@@ -90,6 +92,7 @@ function kernelOf(address, el) {
       window.addEventListener(`tirx-kernel-${address}`, () => changed(Boolean(line())));
       changed(Boolean(line()));
     },
+    listen: (heard) => window.addEventListener(`tirx-news-${address}`, () => line() && heard()),
     async ask(request) {
       if (!line()) throw new Error("This needs a running kernel. Run the cell again.");
       return line().send({ request });

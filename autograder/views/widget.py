@@ -5,10 +5,6 @@ run, in a trusted notebook or on a web page, the script draws over the saved vie
 widget output is not used, since without its kernel that is only an error message.
 """
 
-import base64
-import gzip
-import json
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -16,9 +12,8 @@ import anywidget
 import traitlets
 from markupsafe import Markup
 
-from autograder.views.theme import STYLE, tag, themed
-
-_SHARED = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+from autograder.views.embedding import embedded, files_beside
+from autograder.views.theme import STYLE, tag
 
 
 class Widget(anywidget.AnyWidget):
@@ -34,11 +29,7 @@ class Widget(anywidget.AnyWidget):
 
     def __init_subclass__(cls, beside: str | None = None) -> None:
         if beside:
-            script, cls._style = (
-                Path(beside).with_suffix(suffix).read_text(encoding="utf-8")
-                for suffix in (".js", ".css")
-            )
-            cls._script = _SHARED + script
+            cls._script, cls._style = files_beside(beside)
             # Only inside an ipywidgets box does anywidget draw it.
             cls._esm = cls._script + "\nexport default { initialize: offerKernel, render: inBox };"
             cls._css = STYLE + cls._style
@@ -58,18 +49,15 @@ class Widget(anywidget.AnyWidget):
         """Override this to serve `kernel.ask(request)`. Both are JSON, and neither is saved."""
         raise NotImplementedError
 
+    def announce(self) -> None:
+        """Tell the page that there is something new to ask for."""
+        self.send({})
+
     def html(self) -> Markup:
         """The whole widget, for a notebook's output or any web page."""
         names = set(self.keys) - set(anywidget.AnyWidget.class_trait_names())
         state = {name: getattr(self, name) for name in sorted(names) if not name.startswith("_")}
-        packed = gzip.compress(json.dumps(state, allow_nan=False).encode(), 6, mtime=0)
-        arguments = f'"{base64.b64encode(packed).decode()}", "{self._address}"'
-        script = f"(() => {{\n{self._script}\ninOutput(document.currentScript, {arguments});\n}})()"
-        return themed(
-            tag("div", self.saved_view(), class_="saved-view"),
-            tag("script", Markup(script)),
-            style=self._style,
-        )
+        return embedded(self._script, self._style, state, self.saved_view(), self._address)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict, dict]:
         return {"text/html": str(self.html()), "text/plain": repr(self)}, {}

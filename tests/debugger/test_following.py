@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tvm.script import tirx as T
 
-from autograder import debug
+from autograder import chain, debug
 from autograder.views.debugger import DebuggerWidget, render_trail
 from tests.debugger.kernels import debugging, softmax, softmax_problem
 
@@ -59,12 +59,42 @@ def test_a_shuffled_value_is_followed_into_its_lane():
     for tab in ("Findings", "Warps", "Barriers", "Variables", "Tensors", "Trail", "Printed"):
         for move in ("start", "step", "end"):
             widget.act(move)
-            widget.act("tab", tab)
-            assert 'class="refused">' not in widget.html
-    widget.act("element", "B 0 2")
-    assert "in lane 7" in widget.html and "in lane 7" in render_trail(d.follow("B", 2))
-    widget.act("tensor", "<script>")
-    assert "<script>" not in widget.html
+            assert 'class="refused">' not in widget.act("tab", tab)
+    for drawing in (widget.act("element", "B 0 2"), render_trail(d.follow("B", 2))):
+        assert "> (in lane 7)<" in drawing
+    assert "<script>" not in widget.act("tensor", "<script>")
+
+
+def test_a_value_is_followed_through_an_earlier_launch_and_an_eight_bit_float():
+    @T.prim_func
+    def narrow(A: T.Buffer((32,), "float32"), W: T.Buffer((32,), "float8_e4m3fn")):
+        T.device_entry()
+        T.cta_id([1])
+        t = T.thread_id([32])
+        W[t] = T.cast(A[t], "float8_e4m3fn")
+
+    @T.prim_func
+    def widen(W: T.Buffer((32,), "float8_e4m3fn"), B: T.Buffer((32,), "float32")):
+        T.device_entry()
+        T.cta_id([1])
+        t = T.thread_id([32])
+        B[t] = T.cast(W[31 - t], "float32")
+
+    d = debug(chain(narrow, widen, workspace=["W"]), np.arange(32, dtype="f4"), np.zeros(32, "f4"))
+    trail = d.follow("B", 2)
+    assert [(write.name, write.value) for write in trail] == [
+        ("B[2]", 28),
+        ("W[29]", 28),
+        ("A[29]", 29),
+    ]
+    assert d.results["W"][29] == 28 and "of launch 1" in DebuggerWidget(d).act("tensor", "W")
+
+
+@pytest.mark.slow
+def test_packed_halves_are_followed_as_numbers():
+    stored, staged, packed, *_ = debugging("hopper.attention").follow("Out", 0, 0, 1)
+    assert packed.name == "packed[0] (high float16)" and packed.value == stored.value
+    assert staged.name.startswith("cta.staging.staging[")
 
 
 @pytest.mark.slow
