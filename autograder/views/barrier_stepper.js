@@ -43,7 +43,9 @@ function render({ model, el }) {
   const status = make("p", { role: "status" });
   const line = make("pre", {});
   const tables = make("div", { className: "tables" });
-  const ending = make("pre", { className: "ending" }, model.get("ending"));
+  const ending = make("div", { className: "ending", innerHTML: model.get("findings") });
+  ending.prepend(make("p", {}, make("strong", {}, model.get("ending"))));
+  const heading = make("p", { className: "heading muted" }, model.get("heading"));
   slider.oninput = () => show(slider.valueAsNumber);
 
   function show(position) {
@@ -59,6 +61,6 @@ function render({ model, el }) {
 
   const controls = make("div", { className: "controls" }, back, step, end, slider);
   const className = "barrier-stepper";
-  el.append(make("div", { className }, controls, status, line, tables, ending));
+  el.append(make("div", { className }, heading, controls, status, line, tables, ending));
   show(0);
 }

@@ -5,11 +5,15 @@ from dataclasses import asdict, dataclass, replace
 from itertools import groupby, islice
 
 import traitlets
+from ftfy.fixes import fix_surrogates
 
 from autograder import exercises
 from autograder.grading import last_report
+from autograder.grading.cases import Case
 from autograder.simulator.results import Run, Step
-from autograder.views.theme import Picture, notice
+from autograder.simulator.wording import plural
+from autograder.views import runs
+from autograder.views.theme import Picture, notice, themed
 from autograder.views.widget import Widget
 
 MOST_EVENTS = 600
@@ -40,15 +44,18 @@ class Event:
 
 class BarrierStepper(Widget, beside=__file__):
     events: traitlets.List[dict] = traitlets.List().tag(sync=True)
+    heading = traitlets.Unicode().tag(sync=True)  # the case, the CTAs and the verdict
     ending = traitlets.Unicode().tag(sync=True)
+    findings = traitlets.Unicode().tag(sync=True)  # as HTML
 
     def __repr__(self) -> str:
-        return f"{len(self.events)} steps. {self.ending}"
+        return f"{self.heading}\n{len(self.events)} steps. {self.ending}"
 
 
 def barrier_stepper(subject: Run | str) -> BarrierStepper | Picture:
     """Replay the first cluster of a run, or of the last check of the exercise `subject`."""
     run: object = subject
+    report = None
     if isinstance(subject, str):
         report = last_report(exercises.find(subject).id)
         if not (report and report.run):
@@ -61,11 +68,30 @@ def barrier_stepper(subject: Run | str) -> BarrierStepper | Picture:
         return notice("This run uses no mbarrier.")
 
     events = list(islice(_events(steps), MOST_EVENTS + 1))
-    ending = [finding.message for finding in run.findings] or ["The run ends with no findings."]
-    if len(events) > MOST_EVENTS:
-        ending.insert(0, f"Only the first {MOST_EVENTS} steps are shown.")
     shown = [asdict(event) for event in events[:MOST_EVENTS]]
-    return BarrierStepper(events=shown, ending="\n\n".join(ending))
+    found, heading = (report or run).findings, f"{_ctas(steps, run)}."
+    if report:
+        case, remark = Case(report.shape or {}, 0), report.parts[0].remark
+        heading = f"{report.id}, for {case}. {heading} {report.verdict}."
+        ending = f"The check's verdict: {report.verdict.lower()}."
+        if not report.correct and remark != f"failed for {case}":
+            ending += f" This case is right, but the answer {remark}."
+    elif found:
+        ending = f"The run has {len(found)} finding{'s' * (len(found) > 1)}."
+    else:
+        ending = "The run breaks no rule. Its results were not compared with anything."
+    if len(events) > MOST_EVENTS:
+        ending = f"Only the first {MOST_EVENTS} steps are shown. {ending}"
+    drawn = fix_surrogates(themed(runs.findings(found), style=runs.STYLE)) if found else ""
+    return BarrierStepper(events=shown, heading=heading, ending=ending, findings=drawn)
+
+
+def _ctas(steps: list[Step], run: Run) -> str:
+    ctas = plural("CTA", {step.cta for step in steps})
+    if not run.launch:
+        return ctas
+    cluster = f", in clusters of {run.launch.cluster}" * (run.launch.cluster > 1)
+    return f"{ctas} of a grid of {run.launch.ctas}{cluster}"
 
 
 def _events(steps: list[Step]) -> Iterator[Event]:
@@ -74,7 +100,8 @@ def _events(steps: list[Step]) -> Iterator[Event]:
     for _, group in groupby(steps, lambda step: (step.instruction, step.location)):
         events = [(step, _event(step, in_cluster)) for step in group]
         if events[0][0].instruction in _MEETINGS and len(events) > 1:
-            yield replace(events[0][1], who=f"each of {len(events)} warps")
+            ctas = f" of {plural('CTA', {step.cta for step, _ in events})}" * in_cluster
+            yield replace(events[0][1], who=f"each of {len(events)} warps{ctas}")
             continue
         for step, event in events:
             if event.state:
@@ -108,7 +135,7 @@ def _event(step: Step, in_cluster: bool) -> Event:
     return Event(
         f"CTA {step.cta} warp {step.warp}" if in_cluster else f"warp {step.warp}",
         action,
-        f"line {step.location.line}: {step.location.text.strip()}" if step.location else "",
+        f"{step.location.where}: {step.location.text.strip()}" if step.location else "",
         barrier,
         {key: int(detail[key]) for key in _STATE} if "phase" in detail else {},
     )

@@ -51,7 +51,7 @@ def step_through_a_ring(output):
     output.get_by_role("button", name="End").click()
     # Items 0, 2 and 4 of the five went through this slot.
     expect(first_slot.locator("td").nth(1)).to_have_text("3")
-    expect(output.locator(".ending")).to_have_text("The run ends with no findings.")
+    expect(output.locator(".ending")).to_contain_text("The run breaks no rule.")
     output.get_by_role("button", name="Back").click()
     expect(output.locator(".ending")).to_be_hidden()
 

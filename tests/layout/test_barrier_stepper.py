@@ -5,6 +5,7 @@ import torch
 
 from autograder import simulate
 from autograder.exercises import find
+from autograder.grading import check
 from autograder.lessons import lesson_of, load_answers
 from autograder.simulator.results import Run
 from autograder.views.barrier_stepper import MOST_EVENTS, barrier_stepper
@@ -28,9 +29,23 @@ def test_bytes_are_announced_and_land_before_the_wait_passes():
 
 
 def test_each_cta_of_a_cluster_has_its_own_barrier():
-    events = barrier_stepper(run_of("engines.multicast", count=2, size=2)).events
+    stepper = barrier_stepper(run_of("engines.multicast", count=2, size=2))
+    assert stepper.heading.startswith("CTAs 0-1 of a grid of ")
+    events = stepper.events
     landed = {event["barrier"] for event in events if event["who"] == "the copy engine"}
     assert landed == {"loaded[0] of CTA 0", "loaded[0] of CTA 1"}
+
+
+@pytest.mark.slow
+def test_a_run_with_wrong_results_ends_with_the_verdict_and_names_its_case():
+    lesson = lesson_of("clinic.rotation").path
+    check("clinic.rotation", load_answers(lesson, starter=True)["clinic.rotation"])
+    stepper = barrier_stepper("clinic.rotation")
+    assert stepper.heading == (
+        "clinic.rotation, for M=128, N=64, K=448. CTA 0 of a grid of 1. Not passed."
+    )
+    assert stepper.ending == "The check's verdict: not passed."
+    assert "Wrong result" in stepper.findings
 
 
 def test_a_long_run_is_cut_and_says_so():
