@@ -18,11 +18,6 @@ from autograder.lessons import Cell
 
 SHOWN_CHARACTERS = 100_000  # of one cell
 NOT_GRADED = "Not graded. Your instructor has been told why."
-# Formgrader and feedback load Bootstrap, whose own `.row` would cut off a timeline's labels.
-_UNDO_BOOTSTRAP = (
-    "<style>.tirx .row { margin-left: 0; margin-right: 0; } "
-    ".tirx .row::before, .tirx .row::after { content: none; }</style>"
-)
 
 # grade_id -> the automatic score, or None where a person must give one.
 Scores = dict[str, float | None]
@@ -91,7 +86,7 @@ def _show_verdict(node: NotebookNode, verdict: Verdict) -> float | None:
         return None
     points = float(node.metadata.nbgrader.points)
     score = min(max(round(verdict.share * points, 6), 0.0), points)
-    page = _UNDO_BOOTSTRAP + verdict.html if verdict.html else _preformatted(verdict.text)
+    page = verdict.html or _preformatted(verdict.text)
     shown = {"text/plain": repr(score), "text/html": page}
     node.outputs = [new_output("execute_result", shown)]
     return score

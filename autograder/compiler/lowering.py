@@ -52,8 +52,11 @@ class DeviceCode:
 
 def lower(kernel: Any, arch: str) -> Program:
     """Lower a `Kernel`, a PrimFunc or a chain. TVM can crash on slips, so call this in a child."""
+    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
     first, *later = (flatten(code, arch) for code in read(kernel, arch))
-    first.later = later
+    first.later, callers = later, kernel.callers()
+    for program in (first, *later):
+        program.callers = callers
     return first
 
 

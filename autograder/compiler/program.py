@@ -132,6 +132,8 @@ def walk(block: list[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+# A line -> each nest of functions, outermost first, that its statements were written in
+Callers = dict[Location | None, set[tuple[str, ...]]]
 _ONE: list[Formula] = [1, 1, 1]
 
 
@@ -155,6 +157,7 @@ class Program:
     pool_start: int = 0  # where dynamic shared memory begins, after the reserved bytes
     min_blocks_per_sm: int = 0  # as its launch bounds promise, if they do
     later: "list[Program]" = field(default_factory=list)
+    callers: Callers = field(default_factory=dict)
 
     @property
     def threads(self) -> int:

@@ -2,20 +2,26 @@
 
 import json
 import linecache
+import re
 import sys
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import tvm
 
 from autograder.compiler.chaining import functions_of
+from autograder.compiler.program import Callers
 from autograder.core.findings import Location, fault
 
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 32_000_000
 _TVM = str(Path(tvm.__file__).parent)
 _COURSE = str(Path(__file__).parents[1])
+_Frame = tuple[str, int]  # a file and a line
+_DEFINITION = re.compile(r"\s*def (\w+)")
 
 
 @dataclass
@@ -25,6 +31,7 @@ class Kernel:
     func: Any
     sources: dict[str, tuple[str, list[str]]] | None = None
     _files: dict[str, tuple[str, list[str]]] = field(default_factory=dict, repr=False)
+    _calls: set[tuple[Location, tuple[_Frame, ...]]] = field(default_factory=set, repr=False)
 
     def locate(self, span: Any) -> Location | None:
         """The innermost line that the author wrote, else the innermost of the course's helpers."""
@@ -36,12 +43,38 @@ class Kernel:
         if not lines:
             return None
         file, line = min(lines, key=lambda entry: entry[0].startswith(_COURSE))
+        name, text = self._file(file)
+        location = Location(name, line, text[line - 1].strip() if 0 < line <= len(text) else "")
+        self._calls.add((location, tuple(lines)))
+        return location
+
+    def callers(self) -> Callers:
+        """Of the lines located so far."""
+        found: Callers = defaultdict(set)
+        function_at = cache(lambda file, line: _function_around(self._file(file)[1][:line]))
+        for location, frames in self._calls:
+            names = (function_at(*frame) for frame in reversed(frames))
+            found[location].add(tuple(dict.fromkeys(names)))
+        return dict(found)
+
+    def _file(self, file: str) -> tuple[str, list[str]]:
         if file not in self._files:
             # A loaded kernel may be a stranger's, so its spans never open files on this machine.
             given = self.sources
             self._files[file] = _source(file) if given is None else given.get(file, (file, []))
-        name, text = self._files[file]
-        return Location(name, line, text[line - 1].strip() if 0 < line <= len(text) else "")
+        return self._files[file]
+
+
+def _function_around(lines: list[str]) -> str:
+    """The name of the function that the last of these lines is in."""
+    depth = sys.maxsize
+    for text in reversed(lines):
+        code = text.lstrip()
+        if code and code[0] not in "#)" and (indent := len(text) - len(code)) < depth:
+            if found := _DEFINITION.match(text):
+                return found[1][:40]
+            depth = indent
+    return ""
 
 
 def _source(file: str) -> tuple[str, list[str]]:

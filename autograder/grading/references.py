@@ -21,7 +21,7 @@ from autograder.core.staleness import DECIDES_NO_TIME, digest_of, package_digest
 from autograder.exercises import TOPICS, all_exercises, private
 from autograder.exercises.spec import KernelExercise
 from autograder.gpu import Bundle
-from autograder.grading import children, timelines
+from autograder.grading import children
 from autograder.grading.cases import Case, plan
 from autograder.grading.on_card import bundle_for
 from autograder.grading.producing import produce, unpack
@@ -205,11 +205,10 @@ def _blaming_the_reference(exercise: KernelExercise) -> Iterator[None]:
 
 
 def _public(modelled: Estimate) -> Reference:
-    spans = timelines.condensed(modelled.timeline)
     return Reference(
         modelled.gpu,
         float(f"{modelled.seconds:.6g}"),
-        [replace(span, location=None) for span in spans],
+        [replace(span, location=None) for span in modelled.timeline],
         {unit: round(float(share), 3) for unit, share in modelled.utilisation.items()},
     )
 

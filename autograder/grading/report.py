@@ -103,6 +103,11 @@ class Report:
         return all(f.severity == "hazard" or f.kind in ("technique", "slow") for f in self.findings)
 
     @property
+    def met_the_task(self) -> bool:
+        """Whether it is right, safe and written as the exercise asks, whatever its speed."""
+        return all(finding.kind == "slow" for finding in self.findings)
+
+    @property
     def hazards(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "hazard"]
 
@@ -174,7 +179,7 @@ _PLAIN = ("id", "title", "notes", "printed", "shape", "speed", "seconds")
 def _estimate_to_json(estimate: Estimate) -> dict[str, Any]:
     summary = replace(estimate, usage=[], trace=[], timeline=[], counters=Counter(), first_boxes={})
     counters = {name: int(count) for name, count in estimate.counters.items()}
-    timeline = timelines.pack(timelines.condensed(estimate.timeline))
+    timeline = timelines.pack(estimate.timeline)
     return asdict(summary) | {"counters": counters, "timeline": timeline}
 
 

@@ -24,7 +24,7 @@ class NewerProgress(OSError):
 @dataclass
 class Entry:
     score: float | None = None  # the best so far; None until a first attempt
-    seconds: float | None = None  # the best modelled time of a right answer
+    seconds: float | None = None  # the best modelled time of an answer that met the task
     gpu: str = ""
     speed: float | None = None  # the reference's time over `seconds`
     hints: int = 0
@@ -55,7 +55,7 @@ class Standing:
         entry = self.of(report.id)
         entry.score = max(entry.score or 0, report.score)
         estimate = report.estimate
-        if report.correct and estimate and estimate.seconds < (entry.seconds or math.inf):
+        if report.met_the_task and estimate and estimate.seconds < (entry.seconds or math.inf):
             entry.seconds, entry.gpu, entry.speed = estimate.seconds, estimate.gpu, report.speed
 
 

@@ -1,17 +1,12 @@
-"""Reads the event loop's results: each unit's share, the timeline, and the limit in a sentence."""
+"""Reads the event loop's results: each unit's share, and the limit in a sentence."""
 
-from collections import defaultdict
-
-import numpy as np
-
-from autograder.simulator.wording import plural
-from autograder.timing.results import Estimate, Span
-from autograder.timing.script import SITE, Script
-from autograder.timing.state import Activity, State, Unit
+from autograder.timing.results import Estimate
+from autograder.timing.script import Script
+from autograder.timing.state import State, Unit
 from autograder.timing.survey import Site, Survey
+from autograder.timing.timeline import timeline
 
 SATURATED = 0.75
-MAX_ROW_SPANS = 4000
 # name -> unit, and how many of it an SM has (0: one for the card)
 _UNITS = {
     "tensor core": (Unit.TENSOR, 4),
@@ -37,12 +32,6 @@ _SATURATION = {
     "integer and logic": "The integer and logic units are",
     "exp2": "The exp2 and special-function units are",
 }
-_KINDS = {Activity.COMPUTE: "compute", Activity.MEMORY: "memory", Activity.WAITING: "wait"}
-_ENGINES = {
-    Activity.LOADING: ("TMA load", "load"),
-    Activity.STORING: ("TMA store", "store"),
-    Activity.MULTIPLYING: ("tensor core", "mma"),
-}
 
 
 def explain(
@@ -53,7 +42,7 @@ def explain(
         name: float(state.busy[unit] / (each * sms or 1) / whole)
         for name, (unit, each) in _UNITS.items()
     }
-    estimate.timeline = _timeline(survey, script, state, clock)
+    estimate.timeline = timeline(survey, script, state, clock)
     estimate.limit = _limit(estimate, sites, script, state, cycles / whole)
 
 
@@ -92,55 +81,3 @@ def _limit(
     return (
         f"No unit is full: warps mostly wait on {_named(sites[stalls.argmax()])}. {busiest}.{crowd}"
     )
-
-
-def _roles(script: Script) -> dict[int, str]:
-    """The first warp of each set that runs the same lines, with a name for the set."""
-    roles: dict[bytes, list[int]] = defaultdict(list)
-    for warp in range(script.warps):
-        sites = script.rows[script.starts[warp] : script.starts[warp + 1], SITE]
-        roles[np.unique(sites).tobytes()].append(warp)
-    return {warps[0]: plural("warp", warps) for warps in roles.values()}
-
-
-def _timeline(survey: Survey, script: Script, state: State, clock: float) -> list[Span]:
-    roles, sites = _roles(script), list(survey.sites)
-    rows: dict[str, list[list]] = {name: [] for name in roles.values()}
-    rows |= {name: [] for name, _ in _ENGINES.values()}
-    recorded = state.spans[: state.totals["spans"]]
-    site_numbers = script.rows[recorded["row"], SITE].tolist()
-    for (warp, row, kind, start, end), number in zip(recorded.tolist(), site_numbers, strict=True):
-        if kind not in _KINDS and (step := survey.step_rows.get(row)):
-            step.detail.update(start=start / clock, end=end / clock)
-        if kind in _ENGINES and (
-            kind != Activity.MULTIPLYING or sites[number].family != "wgmma" or warp % 4 == 0
-        ):
-            name, what = _ENGINES[kind]
-        elif kind in _KINDS and warp in roles:
-            name, what = roles[warp], _KINDS[kind]
-        else:
-            continue
-        spans = rows[name]
-        previous = spans[-1] if spans else None
-        alike = previous and previous[0] == what and (what == "compute" or previous[3] == number)
-        if previous and alike and what not in ("load", "store") and start - previous[2] < 1:
-            previous[2] = end
-            continue
-        if len(spans) < MAX_ROW_SPANS:
-            spans.append([what, start, end, number])
-    return [
-        Span(
-            name,
-            what,
-            start / clock,
-            end / clock,
-            _label(what, sites[number]),
-            sites[number].location,
-        )
-        for name, spans in rows.items()
-        for what, start, end, number in spans
-    ]
-
-
-def _label(kind: str, site: Site) -> str:
-    return "arithmetic" if kind == "compute" else f"{site.family} {site.buffer}".strip()

@@ -11,8 +11,8 @@ from autograder.simulator.results import Launch, Step, Usage
 class Span:
     """A stretch of one row of the timeline, in seconds from the kernel's start.
 
-    `row` is a warp role ("warps 0-3", shown by its first warp) or an engine ("TMA load",
-    "TMA store", "tensor core"). `kind` is compute, memory, wait, load, store or mma.
+    `row` is a warp role ("softmax (warps 0-3)", shown by its first warp) or an engine ("TMA load",
+    "TMA store", "tensor core"). `kind` is compute, memory, wait, load, store, mma or unrecorded.
     """
 
     row: str

@@ -52,13 +52,14 @@ class Rung:
 
 
 def ladder(top: str = RUNGS[-1].id) -> Picture:
-    """The student's best time on each rung up to `top`, beside the reference's."""
+    """The student's best time that met each rung's task, up to `top`, beside the reference's."""
     shown = RUNGS[: RUNGS.index(_rung(top)) + 1]
     with standing() as progress:
         saved = {key: entry.seconds for key, entry in progress.exercises.items()}
     rungs = []
     for number, exercise in enumerate(shown, 1):
-        latest, reference = _latest(exercise.id), _reference(exercise)
+        report, reference = last_report(exercise.id), _reference(exercise)
+        latest = report.estimate if report and report.met_the_task else None
         times = filter(None, (saved.get(exercise.id), latest.seconds if latest else None))
         rungs.append(
             Rung(
@@ -80,7 +81,7 @@ def chart(rungs: list[Rung], gpu: str) -> Picture:
             tag("div", class_=whose, style=f"width:{rung.tflops(time) / (fastest or 1):.1%}")
             for whose, time in (("yours", rung.yours), ("reference", rung.reference))
         )
-        yours = rung.words(rung.yours, "no right answer yet")
+        yours = rung.words(rung.yours, "task not met yet")
         reference = rung.words(rung.reference, "not available")
         times = [tag("div", yours), tag("div", reference, class_="muted")]
         cells += [
@@ -111,7 +112,7 @@ def rung_timeline(exercise_id: str) -> Picture:
         f"{microseconds(reference.seconds)} modelled on {reference.gpu}."
     )
     drawn = timeline.render(Estimate(reference.gpu, reference.seconds, timeline=reference.timeline))
-    return Picture(themed(tag("p", words), drawn, style=timeline.STYLE), words)
+    return Picture(themed(tag("p", words), drawn), words)
 
 
 def compare(designs: Mapping[str, Callable[[], Any]], gpu: str = "B200") -> Picture:

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from autograder.grading import Report, patterns
 from autograder.grading.cases import Case
-from autograder.views import runs, timeline
+from autograder.views import runs
 from autograder.views.theme import table, tag, themed
 
 _TILES = {
@@ -59,7 +59,7 @@ def render(report: Report) -> Markup:
         class_="report",
         style=f"--tone:var(--{tone})",
     )
-    page = themed(body, style=_STYLE + runs.STYLE + (timeline.STYLE if report.estimate else ""))
+    page = themed(body, style=_STYLE + runs.STYLE)
     return Markup(fix_surrogates(page))  # a student's text can hold halves, which no file can
 
 

@@ -105,7 +105,7 @@ def printed(heading: str, text: str) -> Markup | None:
 def render_estimate(estimate: Estimate) -> Markup:
     if estimate.findings:
         return themed(findings(estimate.findings), style=STYLE)
-    return themed(profile(estimate), style=STYLE + timeline.STYLE)
+    return themed(profile(estimate), style=STYLE)
 
 
 def profile(estimate: Estimate, reference: Reference | None = None) -> Markup:
@@ -157,15 +157,19 @@ def by_line(usage: Sequence[Usage]) -> Markup | None:
     moving = sorted((use for use in usage if use.bytes or use.flops), key=lambda use: -use.bytes)
     rows = [
         [
-            use.location.line if use.location else "",
+            tag("nobr", use.location.where if use.location else ""),
             tag("code", use.location.text[:70] if use.location else ""),
             f"{use.instruction} {use.buffer}",
             _cost(use),
         ]
-        for use in sorted(moving[:_MOST_LINES], key=lambda u: u.location.line if u.location else 0)
+        for use in sorted(moving[:_MOST_LINES], key=_place)
     ]
     headings = ("Line", "Source", "Instruction", "Over the grid")
     return tag("details", tag("summary", "By line"), table(headings, rows)) if rows else None
+
+
+def _place(use: Usage) -> tuple[str, int]:
+    return (use.location.file, use.location.line) if use.location else ("", 0)
 
 
 def _cost(use: Usage) -> str:

@@ -15,9 +15,9 @@ def test_ladder_shows_a_checked_rung_beside_the_references(lab):
         "ladder('gemm.k_loop')",
     )
     assert "The reference for rung 1" in lab.output(2).inner_text()
-    assert lab.output(2).locator("i.mma").count() > 0
+    assert lab.output(2).locator(".canvas .mma").count() > 0
     assert "<b>short</b>" in lab.output(3).inner_text()
-    assert "no right answer yet" in chart.locator(".times").first.inner_text()
+    assert "task not met yet" in chart.locator(".times").first.inner_text()
 
     def widths(whose):
         return [bar.bounding_box()["width"] for bar in chart.locator(f".bars .{whose}").all()]

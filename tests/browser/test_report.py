@@ -1,4 +1,4 @@
-"""A check in JupyterLab: a crash, an interrupt, then a report whose timeline zooms and links."""
+"""A check in JupyterLab: a crash, an interrupt, then a report with its timeline."""
 
 from playwright.sync_api import expect
 
@@ -28,12 +28,3 @@ def test_a_notebook_outlives_a_crash_and_an_interrupt_and_shows_a_timeline(lab):
     expect(output.locator(".verdict")).to_contain_text("Passed", **PATIENCE)
     expect(output).not_to_contain_text("Comparing with")
     expect(output.locator(".names")).to_contain_text("Reference")
-
-    narrow = output.locator(".canvas").bounding_box()["width"]
-    output.get_by_label("4×", exact=True).check()
-    assert round(output.locator(".canvas").bounding_box()["width"] / narrow) == 4
-
-    span = output.locator("i.s0").first
-    expect(span).to_have_css("outline-width", "0px")
-    output.locator("code.s0").hover()
-    expect(span).to_have_css("outline-width", "2px")

@@ -1,14 +1,18 @@
 import json
 from collections import Counter
 from html.parser import HTMLParser
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from autograder.core.findings import Finding, Location
-from autograder.grading import Report, timelines
+from autograder.grading import Report, standing, timelines
 from autograder.grading.patterns import TileMap
 from autograder.grading.report import Measured, Part, Reference
+from autograder.grading.speed import microseconds
 from autograder.timing.results import Estimate, Span
+from autograder.views import ladder
 from autograder.views.report import render
 from autograder.views.timeline import chrome_trace, timeline
 
@@ -46,7 +50,7 @@ def test_a_students_text_stays_text():
     parser = HTMLParser()
     parser.handle_starttag = lambda name, attributes: tags.append(name)
     parser.feed(render(report(HOSTILE)).encode().decode())
-    assert "form" in tags and not {"script", "img"} & set(tags)
+    assert tags.count("script") == 1 and "img" not in tags  # the one is the timeline's
 
 
 def test_a_stored_report_reads_and_draws_as_it_did():
@@ -54,28 +58,53 @@ def test_a_stored_report_reads_and_draws_as_it_did():
     assert (restored.score, restored.passed, restored.correct) == (3, False, True)
     assert str(restored) == str(report())
     assert restored.to_json() == report().to_json()
-    assert render(restored).count("<i ") == render(report()).count("<i ") == 120
+    assert render(restored) == render(report())
 
 
-def test_condensing_keeps_the_start_and_each_rows_shares():
+def test_a_long_timeline_is_stored_span_for_span():
     whole = list(spans(3000))
-    short = timelines.condensed(whole)
-    assert len(short) <= timelines.MOST_SPANS and set(whole[:100]) <= set(short)
-    for kind, seconds in {"wait": 1.8e-3, "mma": 0.9e-3}.items():
-        filled = [(s.end - s.start) * getattr(s, "percent", 100) for s in short if s.kind == kind]
-        assert sum(filled) / 100 == pytest.approx(seconds, rel=0.02)
-    assert timelines.pack(timelines.unpack(timelines.pack(short))) == timelines.pack(short)
-    assert max(span.end for span in short) == pytest.approx(max(span.end for span in whole))
+    stored = json.dumps(timelines.pack(whole))
+    restored = timelines.unpack(json.loads(stored))
+    assert len(stored) < len(whole)
+    assert [s.end for s in restored] == pytest.approx([s.end for s in whole], abs=1e-10)
 
 
-def test_a_chrome_trace_has_every_span_and_none_overlap(tmp_path):
-    events = json.loads(chrome_trace(report(), tmp_path / "t.json").read_text())["traceEvents"]
+def test_an_older_report_s_averages_still_draw():
+    (span,) = timelines.unpack({"styles": [["warp 0", "wait", "", None]], "spans": [0, 0, 900, 40]})
+    assert "40% waiting" in timeline(Estimate("B200", 1e-6, timeline=[span])).html
+
+
+@pytest.mark.parametrize("whole", [int, round])
+def test_a_chrome_trace_has_every_span_in_whole_nanoseconds_and_none_overlap(tmp_path, whole):
+    edges = np.random.default_rng(0).uniform(1e-10, 1e-7, 2000).cumsum().tolist()
+    touching = [Span("warp 0", "compute", *ends, "work", None) for ends in pairwise(edges)]
+    modelled = Estimate("B200", 1e-4, timeline=[*touching, *spans(20)])
+    events = json.loads(chrome_trace(modelled, tmp_path / "t.json").read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
-    assert len(slices) == 120 and any(event["args"].get("line") == 7 for event in slices)
+    assert len(slices) == len(modelled.timeline)
+    assert any(event["args"].get("line") == 7 for event in slices)
+    assert sum(event.get("args") == {"name": "warp 0"} for event in events) == 1
     free = Counter()
     for event in slices:
-        assert event["ts"] >= free[event["pid"], event["tid"]] - 1e-6
-        free[event["pid"], event["tid"]] = event["ts"] + event["dur"]
+        assert (round(event["ts"], 3), round(event["dur"], 3)) == (event["ts"], event["dur"])
+        assert whole(event["ts"] * 1000) >= free[event["tid"]]
+        free[event["tid"]] = whole(event["ts"] * 1000) + whole(event["dur"] * 1000)
+
+
+def test_the_ladder_keeps_only_times_that_met_the_task(monkeypatch):
+    monkeypatch.setattr(standing, "_unsaved", standing.Standing())
+    monkeypatch.setattr(ladder, "_reference", lambda exercise: None)
+    shown = []
+    for kind, seconds in [("technique", 1e-6), ("slow", 3e-6), ("technique", 2e-6)]:
+        checked = Report(
+            "gemm.tile", "", [], [Finding(kind, "")], estimate=Estimate("B200", seconds)
+        )
+        monkeypatch.setattr(ladder, "last_report", lambda _, latest=checked: latest)
+        with standing.standing() as progress:
+            progress.record(checked)
+        shown.append(repr(ladder.ladder("gemm.tile")))
+    assert "task not met yet" in shown[0]
+    assert shown[1] == shown[2] and microseconds(3e-6) in shown[1]
 
 
 def test_a_timeline_of_an_unchecked_exercise_says_so():
