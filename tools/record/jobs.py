@@ -10,6 +10,8 @@ from autograder.compiler.assembly import assemble
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
+from tests.evidence import expressions
+from tests.evidence.hopper_forms import FORMS
 from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.instruction_kernels import CASES
 from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
@@ -32,7 +34,18 @@ def with_inputs(name: str) -> tuple[Any, list[Any]]:
     return kernel, [*inputs, arguments[-1]]
 
 
+def with_input(builder: Callable[[], Any], given: Any) -> tuple[Any, list[Any]]:
+    kernel, arguments = built(builder)
+    return kernel, [given, arguments[-1]]
+
+
+def evaluating(batch: list[Any]) -> tuple[Any, list[Any]]:
+    return with_input(partial(expressions.kernel_of, batch), expressions.inputs_of(batch))
+
+
 PARTS = {
+    "forms": {name: partial(with_input, *form[:2]) for name, form in FORMS.items()},
+    "expressions": {name: partial(evaluating, b) for name, b in expressions.BATCHES.items()},
     "times": {name: partial(built, b) for name, b in (FITTED | SEEN | HELD_OUT).items()},
     "instructions": {name: partial(with_inputs, name) for name in CASES},
     "counters": {name: partial(built, b) for name, b in PATTERNS.items()},

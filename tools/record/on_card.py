@@ -61,7 +61,7 @@ if __name__ == "__main__":
     if not out:
         launch_once(jobs)
         sys.exit()
-    for part in ("times", "instructions"):
+    for part in ("times", "instructions", "forms", "expressions"):
         if (jobs / part).is_dir():
             run_folder(jobs / part, out[0] / f"{part}.json")
     if (jobs / "counters").is_dir():
