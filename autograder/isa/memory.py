@@ -52,6 +52,8 @@ ORDERED_STORE = define(
 )
 LOAD_MATRIX = define(
     "ldmatrix",
+    "ldmatrix_m16n16_b8",
+    "ldmatrix_b8fmt",
     family="ldmatrix",
     section="9.7.14.5.15",
     reads=Space.SHARED,
@@ -63,6 +65,7 @@ LOAD_MATRIX = define(
 )
 STORE_MATRIX = define(
     "stmatrix",
+    "stmatrix_m16n8_b8",
     family="stmatrix",
     section="9.7.14.5.16",
     reads=Space.NONE,
@@ -72,6 +75,26 @@ STORE_MATRIX = define(
     lanes="p",
     data="r",
     movable=True,
+)
+ZERO_FILL = define(
+    "st_bulk",
+    family="st.bulk",
+    section="9.7.9.13",
+    reads=Space.NONE,
+    writes=Space.SHARED,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    control="addr size initval",
+)
+DISCARD = define(
+    "discard",
+    family="discard",
+    section="9.7.9.17",
+    reads=Space.NONE,
+    writes=Space.GLOBAL,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    data="addr size",
 )
 
 _FORMS = ("", "_half", "_vec_half", "_vec_f32", "_f32_noftz", "_vec_f32_noftz")
@@ -102,9 +125,10 @@ REDUCTION = define(
 PREFETCH = define(
     "prefetch",
     "prefetchu",
+    "applypriority",
     family="prefetch",
     section="9.7.9.15",
     completion=Completion.AT_ISSUE,
-    control="addr",
+    control="addr size",
     **NO_MEMORY,
 )

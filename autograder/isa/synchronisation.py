@@ -78,6 +78,16 @@ MBARRIER_EXPECT = define(
     completion=Completion.AT_ISSUE,
     control="addr tx_count",
 )
+MBARRIER_COMPLETE = define(
+    "mbarrier_complete_tx",
+    family="mbarrier.complete_tx",
+    section="9.7.13.15.12",
+    reads=Space.SHARED,
+    writes=Space.SHARED,
+    proxy=Proxy.GENERIC,
+    completion=Completion.AT_ISSUE,
+    control="addr tx_count",
+)
 MBARRIER_ARRIVE = define(
     *(
         f"mbarrier_arrive{form}"
@@ -137,6 +147,7 @@ MBARRIERS = (
     *MBARRIER_INIT,
     *MBARRIER_INVALIDATE,
     *MBARRIER_EXPECT,
+    *MBARRIER_COMPLETE,
     *MBARRIER_ARRIVE,
     *MBARRIER_TEST,
     *MBARRIER_WAIT,
@@ -234,8 +245,10 @@ WARP_REDUCE = define(
     movable=True,
     **NO_MEMORY,
 )
-MATCH_ANY = define(
+MATCH = define(
     "match_any_sync",
+    "match_all_sync",
+    "match_all_sync_p",
     family="match",
     section="9.7.13.10",
     completion=Completion.AT_ISSUE,
@@ -258,4 +271,4 @@ ACTIVE_MASK = define(
     completion=Completion.AT_ISSUE,
     **NO_MEMORY,
 )
-EXCHANGES = (*SHUFFLE, *VOTE, *WARP_REDUCE, *MATCH_ANY, *ELECT, *ACTIVE_MASK)
+EXCHANGES = (*SHUFFLE, *VOTE, *WARP_REDUCE, *MATCH, *ELECT, *ACTIVE_MASK)

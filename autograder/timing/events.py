@@ -42,7 +42,7 @@ def handler_for(op: Instruction) -> Handler:
 
 
 @timed(DROPPED, control.EXIT, control.GRID_DEPENDENCY)
-@timed(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
+@timed(memory.DISCARD, memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
 @timed(sync.WARP_SYNC, sync.MBARRIER_INVALIDATE, sync.FENCE, sync.INIT_FENCE, sync.MAP_ACQUIRE)
 @timed(matrix.MOVE_MATRIX, matrix.WGMMA_FENCE, matrix.TENSOR_FENCE)
 @timed(sync.MAP_REPLACE, sync.MAP_PUBLISH, sync.MAP_RELEASE)
@@ -153,6 +153,20 @@ def _wait(warp: Surveyor, op: Instruction, addr: Any, phase: Any = None, state: 
     warp.record(op, "mbarrier.wait", name, slot=slot, parity=parity)
     warp.emit(op, Event.WAIT, address, parity)
     return [True]
+
+
+@timed(sync.MBARRIER_COMPLETE)
+def _complete_bytes(warp: Surveyor, op: Instruction, addr: Any, tx_count: Any) -> None:
+    for each, lanes in _each_barrier(warp, addr):
+        usage.executed(warp, op)
+        warp.emit(op, Event.DELIVER, warp.first(each), warp.first(tx_count) * lanes)
+
+
+@timed(memory.ZERO_FILL)
+def _zero_fill(warp: Surveyor, op: Instruction, size: Any) -> None:
+    length = warp.uniform(op, size) * int(np.max(warp.lanes))
+    usage.moved(warp, op, length)
+    warp.emit(op, Event.SHARED, -(-length // 128))
 
 
 @timed(copies.STORE_ASYNC)

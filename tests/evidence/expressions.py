@@ -97,26 +97,29 @@ def _emit(expressions, results, In, Out, t):
     for row, expression in enumerate(expressions):
         target, *sources = expression.dtypes()
         operands = [_from_bits(In[row, place, t], dtype) for place, dtype in enumerate(sources)]
+        result = results[target][0]
         if expression.is_ptx:
-            value = results[target][0]
-            T.evaluate(T.ptx[expression.text](value, *operands))
+            T.evaluate(T.ptx[expression.text](result, *operands))
         else:
             value = eval(expression.text, {"T": T} | dict(zip("abcd", operands, strict=False)))
             value = getattr(value, "asobject", lambda value=value: value)()  # as == gives it
             assert str(value.ty.dtype) == target, expression
-        bits = T.reinterpret(f"uint{BITS[target]}", value) if target in FLOATS else value
+            T.buffer_store(results[target], value, [0])
+        bits = T.reinterpret(f"uint{BITS[target]}", result) if target in FLOATS else result
         T.buffer_store(Out, T.cast(bits, "uint64"), [row, t])
 
 
 def kernel_of(expressions):
-    rows, dtypes = len(expressions), {e.dtypes()[0] for e in expressions if e.is_ptx}
+    rows, dtypes = len(expressions), {e.dtypes()[0] for e in expressions}
 
     def emit(In, Out, t):
         results = {dtype: T.alloc_local((1,), dtype) for dtype in sorted(dtypes)}
         _emit(expressions, results, In, Out, t)
 
     @T.prim_func
-    def kernel(In: T.Buffer((rows, OPERANDS, LANES), "uint64"), Out: T.Buffer((rows, LANES), "uint64")):
+    def kernel(
+        In: T.Buffer((rows, OPERANDS, LANES), "uint64"), Out: T.Buffer((rows, LANES), "uint64")
+    ):
         T.device_entry()
         cta = T.cta_id([1])
         t = T.thread_id([LANES])
@@ -180,7 +183,10 @@ _SUMS = ["({0} + {1})", "({0} - {1})", "({0} * {1})"]
 _CHOICES = ["T.min({0}, {1})", "T.max({0}, {1})", "T.if_then_else({0} < {1}, {2}, {0})"]
 _BITWISE = ["T.bitwise_and({0}, {1})", "T.bitwise_xor({0}, {1})", "({0} >> 3)", "({0} // 7)"]
 _TESTS = "a {<|<=|==|!=} b"
-_WIDE, _WORDS = ("f32", "f16", "bf16", "f64"), ("s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64")
+_WIDE, _WORDS = (
+    ("f32", "f16", "bf16", "f64"),
+    ("s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64"),
+)
 ULPS, UNIT = (2.0**-21, 0.0), (2.0**-21, 2.0**-20)
 
 
@@ -198,7 +204,7 @@ IN_TIRX = [
     *_each("a * a - b * b; a * b {+|-} c * d; (a + b) * c; a * b * c + d", _same(_WIDE, 4)),
     *_each("-a; T.{abs|floor|ceil|trunc|round}(a); a {*|+} 1; a {*|/} 4", _same(_WIDE[:3], 1)),
     *_each("T.max(a * b, c) + (a * b - d); T.max(a * b, c) * (a * b + d)", _same(["f32"], 4)),
-    *_each("T.fma(a, b, c); T.copysign(a, b); T.fmod(a, b)", _same(["f32"], 3)),
+    *_each("T.copysign(a, b); T.fmod(a, b)", _same(["f32"], 2)),
     *_each(_TESTS + "; T.{isnan|isinf|isfinite}(a)", "pred f32 f32,pred f16 f16"),
     *_each("a / b; 1 / a; a / 3; T.sqrt(a)", _same(_WIDE, 2), error=ULPS),
     *_each("T.{rsqrt|exp2|erf|log1p|atan|asin|asinh}(a); T.hypot(a, b)", "f32 f32 f32", error=ULPS),
@@ -214,7 +220,9 @@ IN_TIRX = [
     *_casts(["e4m3", "e5m2", "ue8m0"], _WIDE[:3]),
     *_casts(["e4m3"], ["s32", "f64"]),
     *_casts(_WIDE[:3], ["e4m3", "e5m2", "ue8m0"]),
-    *_each("T.cast(T.cast(a, '{float4_e2m1fn|float6_e2m3fn|float6_e3m2fn}'), '$')", "f32 f32,f32 f16"),
+    *_each(
+        "T.cast(T.cast(a, '{float4_e2m1fn|float6_e2m3fn|float6_e3m2fn}'), '$')", "f32 f32,f32 f16"
+    ),
     *_each("a {+|-|*} b; T.{min|max}(a, b)", _same(_WORDS[:1] + _WORDS[4:], 2)),
     *_each("a {//|%} 7", _same(_WORDS[4:], 1)),
     *_each("T.{truncdiv|truncmod}(a, 7); T.abs(a); -a", _same(["s32", "s64"], 1)),

@@ -20,7 +20,9 @@ def words(token, count, seed, spread=0):
         raw = generator.integers(1 << 32, size=count, dtype=np.uint32)
         return raw >> generator.integers(32, size=count, dtype=np.uint32) if spread else raw
     size = count * 32 // form.bits
-    values = generator.standard_normal(size) * 2.0 ** (2 - generator.integers(spread + 1, size=size))
+    values = generator.standard_normal(size) * 2.0 ** (
+        2 - generator.integers(spread + 1, size=size)
+    )
     return values.astype(form.scalar).view(np.uint32)
 
 
@@ -35,7 +37,9 @@ def wgmma(types, n, from_registers, steps, swizzle=0, base_offset=0):
 
     def issue(sums, own, where, step):
         extra = T.uint64(base_offset << 49 | 8 * base_offset)
-        moved = [where[i] + T.cast(step * (2 if swizzle else 128), "uint64") + extra for i in (0, 1)]
+        moved = [
+            where[i] + T.cast(step * (2 if swizzle else 128), "uint64") + extra for i in (0, 1)
+        ]
         left = [own[i] for i in range(4)] if from_registers else moved[:1]
         return multiply(*[sums[i] for i in range(count)], *left, moved[1], step > 0, *scales)
 
@@ -224,8 +228,12 @@ def box_load(row_bytes, swizzle, forced=()):
         if t == 0:
             loaded.arrive(0, 16 * row_bytes)
             load(tile.ptr_to([0]), T.address_of(source), T.int32(0), T.int32(0), loaded.ptr_to([0]))
-        loaded.wait(0, 0)
-        Out[t] = tile[t]
+        done = T.alloc_local((1,), "uint32")
+        for _ in range(2000):  # so that a wrong count of bytes cannot hang the card
+            T.ptx["mbarrier.test_wait.parity.shared.b64"](done[0], loaded.ptr_to([0]), T.uint32(0))
+            if done[0] != 0:
+                break
+        Out[t] = T.if_then_else(done[0] != 0, tile[t], T.uint32(1))
 
     return kernel
 
@@ -259,7 +267,12 @@ for _types in ("f32.e4m3.e4m3", "f32.e5m2.e4m3", "f32.e5m2.e5m2", "f16.e4m3.e5m2
             _operands(_ab, _spread),
             _d,
         )
-_add("wgmma_swizzled", partial(wgmma, "f32.e4m3.e4m3", 24, False, 4, 3), _operands(["e4m3"] * 2, 3), "f32")
+_add(
+    "wgmma_swizzled",
+    partial(wgmma, "f32.e4m3.e4m3", 24, False, 4, 3),
+    _operands(["e4m3"] * 2, 3),
+    "f32",
+)
 _add(
     "wgmma_base_offset",
     partial(wgmma, "f32.f16.f16", 16, False, 4, 3, base_offset=3),
@@ -279,15 +292,39 @@ for _depth, _types, _error in (
 ):
     _d, *_ab, _ = _types.split(".")
     _add(f"mma_{_depth}_{_types}", partial(mma, _depth, _types), _operands(_ab, 6), _d, _error)
-for _spelt in (
-    "add.f32 add.f64 add.f16 add.bf16 min.f16 max.bf16 add.s32 add.u64 min.s32 max.u64 inc.u32 "
-    "dec.u32 and.b32 or.b64 xor.b32"
-).split():
+for _spelt in [
+    "add.f32",
+    "add.f64",
+    "add.f16",
+    "add.bf16",
+    "min.f16",
+    "max.bf16",
+    "add.s32",
+    "add.u64",
+    "min.s32",
+    "max.u64",
+    "inc.u32",
+    "dec.u32",
+    "and.b32",
+    "or.b64",
+    "xor.b32",
+]:
     _name, _token = _spelt.split(".")
     _add(f"bulk_{_spelt}", partial(bulk_reduction, _name, _token), _pair(_token), _token)
-for _spelt in "add.f32 add.f16 add.bf16 add.f64 max.f16 min.s32 add.s32 xor.s32".split():
+for _spelt in [
+    "add.f32",
+    "add.f16",
+    "add.bf16",
+    "add.f64",
+    "max.f16",
+    "min.s32",
+    "add.s32",
+    "xor.s32",
+]:
     _name, _token = _spelt.split(".")
-    _add(f"box_{_spelt}", partial(box_reduction, _name, FORMATS[_token].name), _pair(_token), _token)
+    _add(
+        f"box_{_spelt}", partial(box_reduction, _name, FORMATS[_token].name), _pair(_token), _token
+    )
 for _space in ("global", "shared"):
     _add(f"red_{_space}", partial(atomic_sum, _space), _pair("f32"), "f32")
 for _spelt in ("add.u32", "max.s32"):

@@ -11,8 +11,8 @@ from autograder.compiler.quick_parser import speed_up_parser
 from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
 from tests.evidence import expressions
-from tests.evidence.hopper_forms import FORMS
 from tests.evidence.access_patterns import PATTERNS
+from tests.evidence.hopper_forms import FORMS
 from tests.evidence.instruction_kernels import CASES
 from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
 

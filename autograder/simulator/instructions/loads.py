@@ -7,15 +7,18 @@ import numpy as np
 
 from autograder.compiler.program import Instruction
 from autograder.isa import copies, matrix
+from autograder.isa.forms import sizes_in
 from autograder.isa.memory import (
+    DISCARD,
     LOAD,
     LOAD_MATRIX,
     ORDERED_LOAD,
     ORDERED_STORE,
     STORE,
     STORE_MATRIX,
+    ZERO_FILL,
 )
-from autograder.isa.types import BITS, FLOATS
+from autograder.isa.types import BITS, FLOATS, unpadded
 from autograder.simulator import conflicts, usage, wording
 from autograder.simulator.instructions import atomics, fences
 from autograder.simulator.instructions.addressing import (
@@ -24,10 +27,12 @@ from autograder.simulator.instructions.addressing import (
     as_registers,
     count,
     note_remote,
+    shared_span,
     stacked,
 )
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import LANES, Wait, Warp
+from autograder.simulator.memories import POISON_BYTE
 from autograder.simulator.translate import POISON_BITS
 
 
@@ -99,6 +104,28 @@ def store_ordered(warp: Warp, op: Instruction, addr: Any, value: list[Any]) -> N
     warp.cta.cluster.progress += 1
 
 
+@instruction(ZERO_FILL)
+def zero_fill(warp: Warp, op: Instruction, addr: Any, size: Any) -> None:
+    for lane, address, length in warp.each(addr, size):
+        if length % 8:
+            headline = f"st.bulk fills a multiple of 8 bytes, not {length}."
+            raise wording.at("invalid-instruction", warp, op, headline)
+        cta, offset = shared_span(warp, op, address, length, 8)
+        rows = np.arange(offset // 8, (offset + length) // 8)
+        if length:
+            cta.shared.note_write(warp.event(op), rows, 8, np.full(rows.size, lane))
+        cta.shared.rows(8)[rows] = 0
+        usage.moved(warp, op, length, cta.shared.name_at(offset))
+
+
+@instruction(DISCARD)
+def discard(warp: Warp, op: Instruction, addr: Any, size: int) -> None:
+    """The ISA makes this a write of unknown values."""
+    for access in accesses(warp, op, addr, size):
+        access.memory.note_write(warp.event(op), access.rows, size, access.lanes)
+        access.memory.rows(size)[access.rows] = POISON_BYTE
+
+
 @instruction(copies.COPY_ASYNC)
 def copy_async(
     warp: Warp,
@@ -157,16 +184,25 @@ def load_matrices(warp: Warp, op: Instruction, p: Any) -> Any:
     access = _matrix_rows(warp, op, p, len(op.outs))
     access.memory.note_read(warp.event(op), access.rows, 16)
     warp.tick()
-    matrices = access.memory.rows(16)[access.rows].view(np.uint16).reshape(-1, 8, 8)
+    rows = access.memory.rows(16)[access.rows]
+    if packing := op.modifiers.get("src_fmt"):
+        rows = unpadded(rows, sizes_in(packing)[0])
+    is_square = op.modifiers["shape"] == "m16n16"
+    matrices = rows.reshape(-1, 16, 16) if is_square else rows.view(np.uint16).reshape(-1, 8, 8)
     matrices = matrices.transpose(0, 2, 1) if op.modifiers["trans"] else matrices
-    return as_registers(np.ascontiguousarray(matrices).reshape(-1, 64), op.types["r"])
+    words = np.ascontiguousarray(matrices).view(np.uint32)
+    return as_registers(words.reshape(-1, 32), op.types["r"])
 
 
 @instruction(STORE_MATRIX)
 def store_matrices(warp: Warp, op: Instruction, p: Any, r: Any) -> None:
     matrices = stacked(r if isinstance(r, list) else [r], op.types["r"]).view(np.uint16)
     matrices = matrices.reshape(-1, 8, 8)
-    matrices = matrices.transpose(0, 2, 1) if op.modifiers["trans"] else matrices
+    if op.modifiers["shape"] == "m16n8":  # a lane's four bytes are two rows of two columns
+        by_lane = matrices.view(np.uint8).reshape(-1, 8, 4, 2, 2)
+        matrices = by_lane.transpose(0, 2, 4, 3, 1).reshape(-1, 8, 16).copy().view(np.uint16)
+    elif op.modifiers["trans"]:
+        matrices = matrices.transpose(0, 2, 1)
     access = _matrix_rows(warp, op, p, len(matrices))
     access.memory.note_write(warp.event(op), access.rows, 16)
     rows = np.ascontiguousarray(matrices).reshape(-1, 8).view(np.uint8)

@@ -145,6 +145,13 @@ class MBarrier:
         warp.signal(op, self.gathered, warp.running(), ordering=not loads)
         return event
 
+    def excuse(self, warp: Warp, op: Instruction, size: int) -> None:
+        """Count bytes as delivered that no copy brings."""
+        self.issued += size
+        self.landed += size
+        self.copies.append((warp.event(op), size))
+        self._settle(warp.event(op))
+
     def wrong_bytes(self) -> KernelError:
         sizes = Counter[Any]()
         for event, size in self.copies:

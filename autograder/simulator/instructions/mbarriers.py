@@ -116,6 +116,13 @@ def expect_bytes(warp: Warp, op: Instruction, addr: Any, tx_count: Any) -> None:
         barrier.expect(warp, op, size)
 
 
+@instruction(synchronisation.MBARRIER_COMPLETE)
+def complete_bytes(warp: Warp, op: Instruction, addr: Any, tx_count: Any) -> None:
+    for barrier, _, size in _per_barrier(warp, op, addr, tx_count):
+        barrier.excuse(warp, op, size)
+        barrier.record(warp, op, op.record.family)
+
+
 @instruction(synchronisation.MBARRIER_ARRIVE)
 def arrive(warp: Warp, op: Instruction, addr: Any, count: Any = 1, tx_count: Any = None) -> Any:
     if tx_count is not None:

@@ -102,12 +102,16 @@ def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     return [_collapsed(total.astype(dtype).astype(np.int64))]
 
 
-@instruction(synchronisation.MATCH_ANY)
-def match_any(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
-    warp.require(op, "match.any", membermask)
+@instruction(synchronisation.MATCH)
+def match(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
+    warp.require(op, "a match", membermask)
     values, members = np.broadcast_arrays(a, _running(warp))
     alike = (values[..., :, None] == values[..., None, :]) & members[..., None, :]
-    return [(alike << LANES).sum(axis=-1) & membermask]
+    same = (alike << LANES).sum(axis=-1) & membermask
+    if op.modifiers["mode"] == "any":
+        return [same]
+    agreed = same == (members << LANES).sum(axis=-1, keepdims=True) & membermask
+    return [same * agreed, agreed][: len(op.outs)]
 
 
 @instruction(synchronisation.ELECT)
