@@ -141,7 +141,9 @@ def _conversion(target: str, source: str, options: list[str]) -> str:
         return float_operations.conversion(target, source, options)
     if source not in FLOATS:
         return "{0} * 1" if source == "bool" else _wrapped("{0}", target)
-    if BITS[target] >= 32 or "sat" in options or BITS[source] < 32:
+    # CUDA's 16-bit floats have conversions of their own, but TVM takes half to a byte through int.
+    saturates = BITS[source] < 32 and (source, BITS[target]) != ("float16", 8)
+    if BITS[target] >= 32 or "sat" in options or saturates:
         return f"float_to_integer({{0}}, {target!r})"
     word = f"float_to_integer({{0}}, {target.replace(str(BITS[target]), '32')!r})"
     return f"cut_short(w, {{where}}, word := {word}, {_wrapped('word', target)})"

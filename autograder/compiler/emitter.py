@@ -77,8 +77,10 @@ class Emitter:
         types = (dtype, source) if source else (dtype,)
         if arithmetic.template(name, types) is None:
             raise self.unsupported(f"`{name}` on {dtype}")
-        if types[-1] == "float32":
-            values = fast_math.flushed_operands(self, name, types, values)
+        if types[-1] == "float32" and fast_math.flushes_operands(name, dtype):
+            values = [
+                v if fast_math.is_normal(v) else self.op("flush", "float32", v) for v in values
+            ]
         elif types[-1] == "int32" and ranges.sees_overflow(name, values):
             values = [self.wrapped(value, name in ("floordiv", "floormod")) for value in values]
         if all(value.constant is not None for value in values):
@@ -88,8 +90,6 @@ class Emitter:
                     return self.const(run(*(value.constant for value in values)), dtype)
             except ZeroDivisionError:
                 pass  # reported if it is ever reached
-        if dtype in FLOATS and (fused := fast_math.fused(self, name, dtype, values)):
-            return fused
         if name in _COMMUTATIVE:
             values.sort(key=lambda value: (value.constant is not None, value.id))
         return self._simplified(name, dtype, values) or self._emit(name, types, values)
@@ -102,9 +102,6 @@ class Emitter:
         if as_index and base and base.origin and 0 < offset < _SMALL_OFFSET:
             return self._plus(self.wrapped(base), offset)
         return self.op("wrap", "int32", value)
-
-    def is_in_block(self, value: Value) -> bool:
-        return value.origin in self._computed.maps[0]
 
     def _emit(self, name: str, types: tuple[str, ...], values: list[Value]) -> Value:
         key = (name, types, *values)

@@ -152,6 +152,8 @@ class Evaluator:
         dtype, source = split_lanes(dtype)[0], split_lanes(a[1])[0]
         self.access.bytes_of(source)
         source = source if name in ("eq", "ne", "lt", "le", "gt", "ge") else ""
+        if name in ("min", "max") and "float16" in dtype:
+            name += ".by_comparison"  # as TVM writes them, so a NaN on the right wins
         pairs = zip(self.vector(a), self.vector(b), strict=True)
         return [self.emit.op(name, dtype, x, y, source=source) for x, y in pairs]
 

@@ -29,7 +29,7 @@ _ANY_WIDTH = {
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
-    "fma": "{type}(float64({0}) * {1} + {2})",
+    "fma": "fma_{type}({0}, {1}, {2})",
     "min": "np.fmin({0}, {1})",
     "max": "np.fmax({0}, {1})",
     "min3": "np.fmin(np.fmin({0}, {1}), {2})",
@@ -72,7 +72,8 @@ _STAY_NORMAL += ("log10", "floor", "ceil", "trunc", "rint")
 
 NAMESPACE: dict[str, Any] = {
     helper.__name__: helper
-    for helper in (rounding.ftz, rounding.ftz_half, rounding.sticky_sum, rounding.fma_64)
+    for helper in (rounding.ftz, rounding.ftz_half, rounding.sticky_sum, rounding.fma_float16)
+    + (rounding.fma_bfloat16, rounding.fma_float32, rounding.fma_float64)
     + (rounding.rounded, rounding.finite, rounding.narrowed, rounding.power_of_two)
     + (rounding.to_tf32, rounding.stochastic, rounding.float_to_integer)
 }
@@ -104,8 +105,10 @@ def template(name: str, options: list[str], dtype: str) -> str | None:
         text = f"rounded({_EXACT[name]}, float32, {mode!r})"
     elif "NaN" in options:
         text = _PASSES_NAN[name]
-    elif (name, dtype) == ("fma", "float64"):
-        text = "fma_64({0}, {1}, {2})"
+    elif (name, options) == ("div", ["keep"]):
+        text = "{0} / select(abs({1}) > 2.0**126, {1} * np.inf, {1})"
+    elif "by_comparison" in options:
+        text = f"select({{0}} {'>' if name == 'max' else '<'} {{1}}, {{0}}, {{1}})"
     elif dtype == "float32" and name in _FAST_FLOAT32 and not options:
         text = _FAST_FLOAT32[name]
     elif name in _ANY_WIDTH:
@@ -114,6 +117,8 @@ def template(name: str, options: list[str], dtype: str) -> str | None:
         return None
     if "cancels" in options:
         text = f"cancelling(w, {{where}}, {text}, {{0}} * {{1}} + {{2}})"
+    for option, operand in (("minus_product", "{0}"), ("minus_addend", "{2}")):
+        text = text.replace(operand, f"-{operand}") if option in options else text
     return f"ftz({text})" if flushes(name, options, dtype) and name not in _STAY_NORMAL else text
 
 
@@ -125,6 +130,10 @@ def conversion(target: str, source: str, options: list[str]) -> str:
         value = value if target == "float32" and not mode else f"float64({value})"
     elif source in NARROW or "float16" in source and "float16" in target:
         value = f"float32({value})"
+    elif (target, source) == ("float32", "float64") and "keep" not in options:
+        return "ftz(float32({0}))"
+    elif (target, source) == ("float64", "bfloat16") and "keep" not in options:
+        value = "ftz(float32({0}))"
     if target in NARROW:
         if "unsaturated" in options:
             return f"power_of_two(float32({value}), {mode!r}, False)"

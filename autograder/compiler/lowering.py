@@ -11,7 +11,15 @@ import tvm
 import tvm_ffi
 from tvm.tirx import transform
 
-from autograder.compiler import calls, collectives, descriptor_calls, errors, passes, printing  # noqa: F401 (registers)
+from autograder.compiler import (  # noqa: F401 (registers)
+    calls,
+    collectives,
+    descriptor_calls,
+    errors,
+    fast_math,
+    passes,
+    printing,
+)
 from autograder.compiler.chaining import distinctly_named, functions_of
 from autograder.compiler.emitter import split_constant
 from autograder.compiler.expressions import Evaluator, Result
@@ -109,6 +117,8 @@ def flatten(
     for position, variable in enumerate(code.parameters):
         evaluator.bound[variable] = _operand(evaluator, position, variable)
     body = flattener(evaluator, code.pool).flatten(code.body)
+    body = passes.prune(body)[0]
+    fast_math.fuse_products(body)
     program.body = passes.mark_consumed_loads(passes.merge_shared_accesses(passes.prune(body)[0]))
     program.shared_bytes -= RESERVED_SHARED
     _name_regions(program)

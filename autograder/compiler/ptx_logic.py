@@ -38,7 +38,8 @@ def _bit_field(call: Call) -> list[Value]:
 def _permute(call: Call) -> list[Value]:
     a, b, selector = call.args
     if mode := call.modifiers["mode"]:
-        selector = call.emit.op("pick", "uint32", selector, *PRMT_SELECTORS[mode])
+        row = call.emit.op("and", "uint32", selector, 3)
+        selector = call.emit.op("pick", "uint32", row, *PRMT_SELECTORS[mode])
     return [call.emit.op("prmt", "uint32", a, b, selector)]
 
 

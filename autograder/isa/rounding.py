@@ -3,15 +3,18 @@
 Each function takes a NumPy scalar or an array, and gives the same back.
 """
 
+from fractions import Fraction
+from math import inf, isfinite
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from autograder.isa.types import E2M1, FORMATS, NARROW, UE8M0
+from autograder.isa.types import BF16, E2M1, FORMATS, NARROW, UE8M0
 
 _SMALLEST_NORMAL = np.float32(2.0**-126)
 _BELOW_FLOAT32 = (1 << 29) - 1  # the bits of a float64 that a float32 has no room for
+_LOW_FIVE_BITS = bytes(byte & 31 for byte in range(256))
 _BELOW_TF32 = (1 << 13) - 1
 
 
@@ -26,25 +29,66 @@ def ftz_half(x: Any) -> Any:
     return x * (abs(x) >= ml_dtypes.finfo(x.dtype).smallest_normal)
 
 
+def _lost(a: Any, b: Any, total: Any) -> Any:
+    """What rounding took from `total = a + b` (Knuth's two-sum)."""
+    part = total - a
+    return (a - (total - part)) + (b - part)
+
+
+def _nudged(value: Any, lost: Any) -> Any:
+    """One step toward what was lost, so that a second rounding sees no false tie."""
+    return np.where(abs(lost) > 0, np.nextafter(value, value.dtype.type(lost * np.inf)), value)[()]
+
+
 def sticky_sum(a: Any, b: Any) -> Any:
     """The sum of two float64s, moved off a float32's value if the exact sum is not on it."""
     total = a + b
-    if (total.view(np.int64) & _BELOW_FLOAT32).all():
-        return total
-    part = total - a
-    lost = (a - (total - part)) + (b - part)
-    return np.where(abs(lost) > 0, np.nextafter(total, lost * np.inf), total)[()]
+    is_between = (total.view(np.int64) & _BELOW_FLOAT32).all()
+    return total if is_between else _nudged(total, _lost(a, b, total))
 
 
-def fma_64(a: Any, b: Any, c: Any) -> Any:
-    """a * b + c in float64, with the product's rounding error added back (Dekker, 1971)."""
+def fma_float16(a: Any, b: Any, c: Any) -> Any:
+    return np.float16(np.float64(a) * b + c)
+
+
+def fma_bfloat16(a: Any, b: Any, c: Any) -> Any:
+    product, c = np.float64(a) * np.float64(b), np.float64(c)
+    total = np.float32(product + c)
+    if b"\0\x80" in total.tobytes():  # perhaps halfway between two bfloat16s
+        is_tie = total.view(np.uint32) & 0xFFFF == 0x8000
+        total = _nudged(total, (sticky_sum(product, c) - total) * is_tie)
+    return BF16.scalar(total)
+
+
+def fma_float32(a: Any, b: Any, c: Any) -> Any:
+    product = np.float64(a) * b
+    total = product + c
+    if b"\0\0\0\x10" in total.tobytes().translate(_LOW_FIVE_BITS):  # perhaps halfway
+        total = _nudged(total, _lost(product, c, total))
+    return np.float32(total)
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (isfinite(a) and isfinite(b) and isfinite(c)):
+        return c if isfinite(a) and isfinite(b) else a * b + c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    if abs(exact) >= 2**1024 - 2**970:
+        return inf if exact > 0 else -inf
+    return float(exact)
+
+
+def fma_float64(a: Any, b: Any, c: Any) -> Any:
+    """The rounding errors of the product (Dekker, 1971) and of the sum are added back."""
     product = a * b
+    total = product + c
     a_high, b_high = ((x.view(np.int64) & -(1 << 27)).view(np.float64) for x in (a, b))
     a_low, b_low = a - a_high, b - b_high
     error = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
-    # An infinite addend wins over a product that is only too large to hold.
-    plain = np.where(np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, product + c)
-    return np.where(np.isfinite(error) & (error != 0), plain + error, plain)[()]
+    lost = _lost(product, c, total)
+    rest = error + lost
+    if np.isfinite(rest).all() and not _lost(error, lost, rest).any():
+        return total + rest
+    return np.vectorize(_exact_fma, otypes=[np.float64])(a, b, c)[()]
 
 
 def rounded(exact: Any, target: Any, mode: str) -> Any:

@@ -217,7 +217,7 @@ class Scheduler:
             work.flops += 1 + (name == "fma")
         work.exp2 += name in ("exp2", "exp", "pow", "sigmoid")  # each runs one ex2
         fused = len(users) == 1 and isinstance(users[0], Op) and users[0].name in _ADDITIONS
-        if fused and name in ("mul", "index_mul", "shl"):
+        if fused and name in ("mul", "index_mul", "shl") and dtype not in FLOATS:
             return 0
         offset = name == "index_add" and op.args[1].constant is not None
         if offset and all(isinstance(user, Instruction) for user in users):

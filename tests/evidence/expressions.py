@@ -204,6 +204,11 @@ IN_TIRX = [
     *_each("a * a - b * b; a * b {+|-} c * d; (a + b) * c; a * b * c + d", _same(_WIDE, 4)),
     *_each("-a; T.{abs|floor|ceil|trunc|round}(a); a {*|+} 1; a {*|/} 4", _same(_WIDE[:3], 1)),
     *_each("T.max(a * b, c) + (a * b - d); T.max(a * b, c) * (a * b + d)", _same(["f32"], 4)),
+    *_each(
+        "(a * b + c) * (a * b - d); (a * b + c) * (a * b + d); a * b - a * b * c",
+        _same(["f32", "f16"], 4),
+    ),
+    *_each("a * b + (c * d + a); (c * d + a) + a * b; c * d + a * b", _same(["f32"], 4)),
     *_each("T.copysign(a, b); T.fmod(a, b)", _same(["f32"], 2)),
     *_each(_TESTS + "; T.{isnan|isinf|isfinite}(a)", "pred f32 f32,pred f16 f16"),
     *_each("a / b; 1 / a; a / 3; T.sqrt(a)", _same(_WIDE, 2), error=ULPS),

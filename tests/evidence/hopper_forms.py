@@ -1,4 +1,4 @@
-"""Hopper's narrow MMAs, reducing copies and odd layouts. The card's outputs are the expected ones."""
+"""Hopper's narrow MMAs, reducing copies and odd layouts, to be compared with a card's outputs."""
 
 from functools import partial
 
@@ -10,6 +10,7 @@ from autograder.isa.types import FORMATS
 
 FORMS = {}  # name -> (builder, inputs, the output's format, error as a share of its largest value)
 WORDS = 1024
+_shared = T.cuda.cvta_generic_to_shared
 proxy_fence = T.ptx["fence.proxy.async.shared::cta"]
 
 
@@ -27,7 +28,7 @@ def words(token, count, seed, spread=0):
 
 
 def wgmma(types, n, from_registers, steps, swizzle=0, base_offset=0):
-    """A is the first half of the tile and B the second. Both have 16 rows of 32 bytes a step."""
+    """A is in the first half of the tile and B in the second."""
     d, a = types.split(".")[-3:-1]
     count, dtype = n // (4 if d == "f16" else 2), "float32" if d == "f32" else "uint32"
     depth = 256 // FORMATS[a].bits
@@ -203,9 +204,6 @@ def between_ctas(spelt):
     return kernel
 
 
-_shared = T.cuda.cvta_generic_to_shared
-
-
 def box_load(row_bytes, swizzle, forced=()):
     """The whole tile comes back, so that its padding shows."""
     load = T.ptx["cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"]
@@ -250,7 +248,8 @@ def _pair(token):
         values = pair.view(FORMATS[token].scalar)
         tiny = float(np.array(3, f"uint{8 * values.itemsize}").view(values.dtype))
         edges = np.array([tiny, -2 * tiny, 0, 1, np.inf, -np.inf, np.nan, 6e4])
-        values[:, 256:320] = np.repeat(edges, 8), np.tile(edges, 8)
+        values[1, : values.shape[1] // 4] = np.resize(edges, values.shape[1] // 4)
+        values[0, : values.shape[1] // 2] = np.resize(np.repeat(edges[:7], 8), values.shape[1] // 2)
     return pair
 
 
@@ -284,7 +283,7 @@ for _depth, _types, _error in (
     (32, "f32.e4m3.e4m3.f32", 1e-6),
     (32, "f32.e5m2.e4m3.f32", 1e-6),
     (16, "f32.e4m3.e5m2.f32", 1e-6),
-    (32, "f16.e4m3.e4m3.f16", 2e-3),
+    (32, "f16.e4m3.e4m3.f16", 1e-3),
     (32, "s32.s8.u8.s32", 0),
     (16, "s32.s8.s8.s32", 0),
     (64, "s32.s4.u4.s32", 0),

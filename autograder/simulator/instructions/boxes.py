@@ -13,6 +13,7 @@ from autograder.simulator.arguments import BoundMap, unmodelled_part
 from autograder.simulator.instructions import tensor_maps
 from autograder.simulator.instructions.addressing import (
     check_range,
+    swizzled,
 )
 from autograder.simulator.instructions.registry import unsupported
 from autograder.simulator.machine import Warp
@@ -32,8 +33,6 @@ def tensor_map(warp: Any, op: Instruction, address: int, rank: int) -> BoundMap:
     if rank != len(found.dims):
         headline = f"A {rank}-dimensional copy is given a tensor map of rank {len(found.dims)}."
         raise wording.at("invalid-instruction", warp, op, headline)
-    if found.swizzle > found.box[0] * found.itemsize and not found.is_padded:
-        raise unsupported(warp, op, "with box rows narrower than the swizzle")
     return found
 
 
@@ -102,3 +101,22 @@ class Box:
         for extent, stride in zip(self.extents[-2::-1], self.strides[-2::-1], strict=True):
             offsets = np.add.outer(np.arange(extent) * stride, offsets)
         return offsets.ravel() // width, width
+
+
+def tile_chunks(warp: Warp, bound: BoundMap, offset: int, size: int) -> Any:
+    """Where `size` bytes of boxes lie in shared memory, as the number of each 16-byte chunk."""
+    key = ("tile", offset, size, bound.swizzle, bound.atom, _row_bytes(bound))
+    if key not in warp.machine.plans:
+        row, within = np.divmod(np.arange(0, size, CHUNK), _row_bytes(bound))
+        addresses = offset + row * max(bound.swizzle, _row_bytes(bound)) + within
+        warp.machine.plans[key] = swizzled(addresses, bound.swizzle, bound.atom) // CHUNK
+    return warp.machine.plans[key]
+
+
+def tile_bytes(bound: BoundMap, size: int) -> int:
+    """A row takes the swizzle's whole width, even where the box is narrower."""
+    return size // _row_bytes(bound) * max(bound.swizzle, _row_bytes(bound))
+
+
+def _row_bytes(bound: BoundMap) -> int:
+    return 128 if bound.is_padded else bound.box[0] * bound.itemsize

@@ -18,9 +18,15 @@ from autograder.simulator.instructions.addressing import (
     resolve,
     shared_span,
     stacked,
-    swizzled,
 )
-from autograder.simulator.instructions.boxes import CHUNK, Box, corners, tensor_map
+from autograder.simulator.instructions.boxes import (
+    CHUNK,
+    Box,
+    corners,
+    tensor_map,
+    tile_bytes,
+    tile_chunks,
+)
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cta, Warp
 from autograder.simulator.order import Event
@@ -32,15 +38,6 @@ _REDUCED_TYPES |= {f"{k}{n}": f"{'u' * (k != 's')}int{n}" for k in "bus" for n i
 
 def listed(operand: Any) -> list[Any]:
     return operand if isinstance(operand, list) else [operand]
-
-
-def _tile_chunks(warp: Warp, offset: int, size: int, swizzle: int, atom: int) -> Any:
-    key = ("tile", offset, size, swizzle, atom)
-    if key not in warp.machine.plans:
-        warp.machine.plans[key] = (
-            swizzled(np.arange(offset, offset + size, CHUNK), swizzle, atom) // CHUNK
-        )
-    return warp.machine.plans[key]
 
 
 def _run(offset: int, size: int) -> slice:
@@ -66,7 +63,7 @@ def _reduced(op: Instruction, dtype: str, old: np.ndarray, new: np.ndarray) -> n
     """Bytes with others added in, or whatever the reduction is. `dtype` may be PTX's name."""
     scalar = numpy_type(_REDUCED_TYPES.get(dtype, dtype))
     old, new = (np.ascontiguousarray(side).view(scalar) for side in (old, new))
-    result = updated(op.modifiers["redop"], old, new, flushes=not op.modifiers.get("noftz"))
+    result = updated(op.modifiers["redop"], old, new)
     return result.astype(scalar).view(np.uint8)  # type: ignore[no-any-return]
 
 
@@ -77,27 +74,27 @@ def _deliver(
     chunks: np.ndarray,
     bound: BoundMap | None = None,
 ) -> tuple[Cta, int, Any, Event]:
-    swizzle, atom, alignment = (bound.swizzle, bound.atom, 128) if bound else (0, CHUNK, CHUNK)
+    extent, alignment = (tile_bytes(bound, chunks.size), 128) if bound else (chunks.size, CHUNK)
     # Padding is not among the bytes that the barrier counts.
     size = bound.units(chunks.size) if bound and bound.is_padded else chunks.size
     if not places:
         raise wording.at("invalid-instruction", warp, op, "The multicast mask names no CTA.")
     for address, signal in places:
-        cta, offset = shared_span(warp, op, address, chunks.size, alignment)
-        check_swizzle(warp, op, offset, swizzle)
+        cta, offset = shared_span(warp, op, address, extent, alignment)
+        check_swizzle(warp, op, offset, bound.swizzle if bound else 0)
         barrier = mbarriers.find(warp, op, signal)
         if barrier.cta is not cta and op.modifiers.get("cta_group") != "cta_group::2":
             headline = "A copy's mbarrier must be in the CTA that receives its bytes."
             raise wording.at("invalid-instruction", warp, op, headline)
         event = barrier.start_copy(warp, op, size)
-        rows = _tile_chunks(warp, offset, chunks.size, swizzle, atom)
+        whole = _run(offset, chunks.size)
+        rows = tile_chunks(warp, bound, offset, chunks.size) if bound else whole
         if "redop" in op.modifiers:
             event.pipeline = REDUCING
             cta.shared.note_read(event, rows, CHUNK, remember=False)
             chunks = _reduced(op, op.modifiers["type"], cta.shared.rows(CHUNK)[rows], chunks)
-        cta.shared.note_write(
-            event, rows if chunks.size % 128 else _run(offset, chunks.size), CHUNK
-        )
+        has_gaps = extent > chunks.size or chunks.size % 128
+        cta.shared.note_write(event, rows if has_gaps else whole, CHUNK)
         note_remote(cta.shared, event)
         cta.shared.rows(CHUNK)[rows] = chunks.reshape(-1, CHUNK)
     return cta, offset, barrier, event
@@ -120,7 +117,7 @@ def load_box(
         bound = tensor_map(warp, op, address, len(at))
         boxes = [Box(warp, op, bound, corner) for corner in corners(op, bound, at)]
         tile = np.concatenate([box.read() for box in boxes])
-        shared_span(warp, op, target, tile.size, 128, op.target)
+        shared_span(warp, op, target, tile_bytes(bound, tile.size), 128, op.target)
         group = op.modifiers["cta_group"]
         places = destinations(target, signal, None if ctas < 0 else ctas, group)
         cta, offset, barrier, event = _deliver(warp, op, places, tile, bound)
@@ -150,9 +147,9 @@ def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any)
         _check_store(warp, op, bound, at)
         starts, (reading, writing) = corners(op, bound, at), _store_events(warp, op, lane)
         size = bound.box_bytes * len(starts)
-        cta, offset = shared_span(warp, op, source, size, 128)
+        cta, offset = shared_span(warp, op, source, tile_bytes(bound, size), 128)
         check_swizzle(warp, op, offset, bound.swizzle)
-        chunks = _tile_chunks(warp, offset, size, bound.swizzle, bound.atom)
+        chunks = tile_chunks(warp, bound, offset, size)
         for corner, rows in zip(starts, chunks.reshape(len(starts), -1), strict=True):
             box = Box(warp, op, bound, corner)
             if not box.empty:
