@@ -6,6 +6,7 @@ The result is pickled: use this for slips, and the classroom's sandbox for untru
 
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -17,6 +18,7 @@ from typing import Generic, Self, TypeVar
 from autograder.core.findings import KernelError, fault
 
 Result = TypeVar("Result")
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Child(Generic[Result]):
@@ -73,6 +75,9 @@ def isolated(work: Callable[[], Result], doing: str, seconds: float = 120) -> Re
 
 def _prepare_child() -> None:
     faulthandler.disable()
+    # A collection would visit every object of the parent's, and so copy every page.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # TVM prints native stack traces here, and a notebook would show them.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
