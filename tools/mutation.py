@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from autograder.lessons import Lesson
 
+SAME, SURVIVED = "same program", "full marks"  # verdicts on one that did not
 _OPERATORS: dict[type, type] = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,

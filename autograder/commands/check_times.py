@@ -20,8 +20,8 @@ TARGETS = {
     "memory.vector_add": (4, 4),
     "memory.transpose": (4, 4),
     "engines.mma": (4, 4),
-    "gemm": (3, 8),
-    "attention": (10, 30),
+    "gemm": (3, 4),
+    "attention": (7, 7),
 }
 TARGET_GIGABYTES = 1.5
 
@@ -82,15 +82,16 @@ def _timed_check(exercise: Any) -> dict[str, Any]:
 
     answer = load_answers(lesson_of(exercise.id).path)[exercise.id]
     reference_for(exercise, can_assemble())
-    asked = []
+    asked: list[float] = []
 
     def provider(case: Case) -> str:
-        asked.append(time.monotonic())
+        if not case.timed:  # which is asked for while the first case runs
+            asked.append(time.monotonic())
         return produce(exercise, answer, case.shape, case.seed)
 
     own, everyone = _cpu_seconds()
     with _peak_memory() as peak:
-        report = judge(exercise, provider)
+        report = judge(exercise, provider, eager=True)
     own, everyone = (now - then for now, then in zip(_cpu_seconds(), (own, everyone), strict=True))
     if not report.passed:
         raise CommandError(f"A solution does not earn full marks.\n{report}")

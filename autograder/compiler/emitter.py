@@ -30,6 +30,7 @@ from autograder.isa.types import BITS, FLOATS
 
 MAX_STATEMENTS = 400_000
 _SMALL_OFFSET = 1 << 20
+_INDICES = ("int32", "int64")
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "min", "max", "eq", "ne", "index_add"}
 
 
@@ -41,6 +42,7 @@ class Emitter:
         self.loads: dict[tuple[Any, ...], list[Value]] = {}  # until memory may have changed
         self._computed: ChainMap[tuple[Any, ...], Value] = ChainMap()
         self._constants: dict[tuple[Any, ...], Value] = {}
+        self._folded: dict[tuple[Any, ...], Value] = {}
         self._ids = count()
 
     def unsupported(self, what: str) -> KernelError:
@@ -73,6 +75,17 @@ class Emitter:
         return self._constants[key]
 
     def op(self, name: str, dtype: str, *args: Value | int, source: str = "") -> Value:
+        if dtype not in _INDICES or source:
+            return self._op(name, dtype, args, source)
+        # Most of lowering is the same few sums of constants, which index registers.
+        key = (name, dtype, *args)
+        if (value := self._folded.get(key)) is None:
+            value = self._op(name, dtype, args, source)
+            if value.constant is not None:
+                self._folded[key] = value
+        return value
+
+    def _op(self, name: str, dtype: str, args: tuple[Value | int, ...], source: str) -> Value:
         values = [a if isinstance(a, Value) else self.const(a, source or dtype) for a in args]
         types = (dtype, source) if source else (dtype,)
         if arithmetic.template(name, types) is None:

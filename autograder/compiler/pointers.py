@@ -1,6 +1,6 @@
 """Pointers as the compiler follows them, and the loads and stores that go through them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from autograder.compiler.emitter import Emitter
@@ -55,7 +55,8 @@ class Accessor:
         if pointer.dtype == E2M1.name and not unit:
             index = self.emit.op("floordiv", "int64", index, 2)
         step = self.emit.op("mul", "int64", index, unit or self.bytes_of(pointer.dtype))
-        return replace(pointer, address=self.emit.op("add", "int64", pointer.address, step))
+        address = self.emit.op("add", "int64", pointer.address, step)
+        return Pointer(address, pointer.dtype, pointer.space, pointer.target, pointer.cells)
 
     def load(self, pointer: Pointer, dtype: str, count: int = 1) -> list[Value]:
         if dtype == E2M1.name:

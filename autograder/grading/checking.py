@@ -35,6 +35,7 @@ def check(exercise_id: str, answer: Any) -> Report:
                 exercise,
                 provide,
                 use_card=True,
+                eager=True,
                 progress=progress.show,
             )
     except KeyboardInterrupt:

@@ -7,6 +7,7 @@ from autograder import simulator
 from autograder.compiler.errors import located
 from autograder.compiler.program import Program
 from autograder.core.findings import Finding
+from autograder.core.formulas import names_in
 from autograder.exercises.dataflow import Dataflow, Traced, traced, without_idle_work
 from autograder.grading.cases import machine_size
 from autograder.grading.sampling import cooperates, run_sample
@@ -34,20 +35,34 @@ class Inspection:
 
 
 class Inspector:
-    def __init__(self, program: Program, arguments: Arguments, modelled: Estimate) -> None:
-        self._program, self._arguments, self._modelled = program, arguments, modelled
+    _modelled: Estimate
+
+    def __init__(self, program: Program, arguments: Arguments, random: Random) -> None:
+        self._program, self._arguments, self._random = program, arguments, random
         self._exercise, self._shape = arguments.exercise, arguments.case.shape
         self._names = arguments.own_names(program)
         self._flows, self._found = Flows(), Inspection()
         self._blames_idle_work = False
+        self._untried: list[int] | None = None
 
-    def inspect(self, random: Random) -> Inspection:
-        found = self._found
+    def begin(self) -> None:
+        """Make the spot check now, while the assembler works, if the model cannot change it."""
+        program, least = self._program, self._exercise.minimum_tensor_flops(self._shape)
+        if cooperates(program) or any(map(names_in, program.plan.sizes)):
+            return
+        if _spots(program.clusters, least) == 1 < program.clusters:
+            self._untried = self._spot_check(program.clusters, least)
+            self._arguments.poison()
+
+    def inspect(self, modelled: Estimate) -> Inspection:
+        found, untried, self._modelled = self._found, self._untried, modelled
         if left_out := self._data_left_out() or self._flops_left_out(self._modelled):
             return Inspection([left_out])
-        untried = (
-            self._shared_check(random) if cooperates(self._program) else self._spot_check(random)
-        )
+        if cooperates(self._program):
+            self._shared_check()
+        elif untried is None:
+            clusters = modelled.launch.ctas // modelled.launch.cluster if modelled.launch else 0
+            untried = self._spot_check(clusters, modelled.flops)
         if found.failed:
             return found
         idle_products, found.missing = self._judge_dataflow()
@@ -82,13 +97,10 @@ class Inspector:
             f"does {done:,} FLOP on the tensor cores, and the exercise needs {needed:,}."
         )
 
-    def _spot_check(self, random: Random) -> list[int]:
+    def _spot_check(self, clusters: int, flops: float) -> list[int]:
         """Run some clusters with real data. Gives those that did not run."""
-        arguments, launch = self._arguments, self._modelled.launch
-        clusters = launch.ctas // launch.cluster if launch else 0
-        affordable = int(_SPOT_FLOPS * clusters // max(self._modelled.flops, 1))
-        count = min(max(affordable, 1), _SPOT_CLUSTERS)
-        order = random.sample(range(clusters), clusters)
+        arguments, count = self._arguments, _spots(clusters, flops)
+        order = self._random.sample(range(clusters), clusters)
         if count > 1:  # the last cluster has the ragged edge
             order = sorted(order, key=lambda cluster: cluster != clusters - 1)
         arguments.poison()
@@ -98,23 +110,23 @@ class Inspector:
             self._run(chosen)
             if self._found.failed:
                 return order
-        self._compare(random)
+        self._compare()
         return order
 
-    def _shared_check(self, random: Random) -> list[int]:
+    def _shared_check(self) -> None:
         """The same where clusters build on each other's work, so that none can run alone."""
         sms = machine_size(self._exercise, self._shape)
         with self._flows.watching():
-            sample = run_sample(self._program, self._arguments, sms, random)
+            sample = run_sample(self._program, self._arguments, sms, self._random)
         self._found.findings[:0] = sample.findings
         self._found.notes += sample.notes
         self._found.compared = sample.followed
         if not self._found.failed:
-            self._compare(random)
-        return []
+            self._compare()
 
-    def _compare(self, random: Random) -> None:
-        if wrong := self._arguments.changed_input() or self._arguments.sampled_mismatch(random):
+    def _compare(self) -> None:
+        arguments = self._arguments
+        if wrong := arguments.changed_input() or arguments.sampled_mismatch(self._random):
             self._found.findings.insert(0, wrong)
 
     def _run(self, clusters: list[int]) -> None:
@@ -149,6 +161,10 @@ class Inspector:
         places = list(dict.fromkeys(use.location for use in largest if use.location))
         opening = f"{finding.message} What carries no input to the output does not count:"
         return located(finding.kind, opening, places[:_MOST_IDLE_LINES])
+
+
+def _spots(clusters: int, flops: float) -> int:
+    return min(max(int(_SPOT_FLOPS * clusters // max(flops, 1)), 1), _SPOT_CLUSTERS)
 
 
 def _lacking(message: str) -> Finding:

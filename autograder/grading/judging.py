@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ from autograder.grading.running import Outcome, examine_value, run_kernel
 from autograder.grading.sampling import NOT_FOLLOWED
 from autograder.grading.severity import HAZARD_SHARE, each_cause_once, weighed
 from autograder.grading.speed import microseconds, speed_score, why_slower
-from autograder.grading.timed import TimedRun
+from autograder.grading.timed import TimedRun, is_warm
 from autograder.timing.results import Estimate
 
 Provider = Callable[[Case], str]
@@ -49,18 +50,20 @@ def judge(
     master: Path | None = None,
     use_card: bool = False,
     strict: bool = False,
+    eager: bool = False,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Report:
     """Score what `provider` gives for each case of `plan`, which is the text of `produce`.
 
     A fault in the answer is a finding. An exception means that it could not be judged. `master`
     holds the reference, if the course's own does not. With `use_card`, a time that earns points
-    by the model is measured as well. With `strict`, every hazard counts as a fault.
+    by the model is measured as well. With `strict`, every hazard counts as a fault. With
+    `eager`, the timed shape starts beside the first case, which is quicker if a core is idle.
     """
     if speed not in ("modelled", "measured"):
         raise ValueError(f"Speed is 'modelled' or 'measured', not {speed!r}.")
     started = time.monotonic()
-    trial = _Trial(exercise, provider, secret, strict, progress)
+    trial = _Trial(exercise, provider, secret, strict, eager, progress)
     if isinstance(exercise, KernelExercise):
         if modelled := trial.try_kernel(exercise):
             trial.score_technique(exercise)
@@ -87,10 +90,11 @@ class _Trial:
         provider: Provider,
         secret: Secret,
         strict: bool,
+        eager: bool,
         progress: Callable[[str], None],
     ) -> None:
         self.exercise, self.provider, self.secret = exercise, provider, secret
-        self.strict, self.progress = strict, progress
+        self.strict, self.eager, self.progress = strict, eager, progress
         self.cases = plan(exercise, secret)
         parts = [Part("results", 0, exercise.result_points)]
         if isinstance(exercise, KernelExercise):
@@ -110,29 +114,31 @@ class _Trial:
         except KernelError as error:
             return Product(finding=error.finding)
 
-    def passes(self, case: Case) -> bool:
+    def passes(self, case: Case, meanwhile: Callable[[], object] = lambda: None) -> bool:
         product = self.product(case)
-        outcome = Outcome([product.finding]) if product.finding else self.run(case, product.payload)
+        if product.finding:
+            return self.record(case, Outcome([product.finding]), product.printed)
+        outcome = self.run(case, product.payload, meanwhile)
         for index, words in enumerate(outcome.missing):
             if words:
                 told = self.about_hidden_case("technique") if case.hidden else words
                 self.missing.setdefault(index, Finding("technique", told))
         return self.record(case, outcome, product.printed)
 
-    def run(self, case: Case, payload: str) -> Outcome:
-        self.progress(f"Checking {case}")
-
+    def run(self, case: Case, payload: str, meanwhile: Callable[[], object]) -> Outcome:
         def work() -> Outcome:
             if isinstance(self.exercise, ValueExercise):
                 return examine_value(self.exercise, case, payload)
             assert isinstance(self.exercise, KernelExercise)
             return run_kernel(self.exercise, case, payload)
 
-        try:
-            with children.start(work, "Running your answer") as child:
+        with children.start(work, "Running your answer") as child:
+            meanwhile()
+            self.progress(f"Checking {case}")
+            try:
                 return child.result(children.RUN_SECONDS)
-        except KernelError as error:
-            return Outcome([error.finding])
+            except KernelError as error:
+                return Outcome([error.finding])
 
     def record(self, case: Case, outcome: Outcome, printed: str = "") -> bool:
         """Add a case's findings to the hazards of those before it. False if one is a fault."""
@@ -175,22 +181,29 @@ class _Trial:
         """The timed shape's estimate, if every case is right."""
         first, *others = [case for case in self.cases if not (case.timed or case.hidden)]
         timed = next(case for case in self.cases if case.timed)
-        if not self.passes(first):
-            return None
-        product, assembled = self.product(timed), can_assemble()
-        self.timed_kernel = product.payload
         with contextlib.ExitStack() as stack:
-            if not product.finding:
-                spots = drawing(exercise, self.secret, "spot check")
-                run = stack.enter_context(
-                    TimedRun(exercise, timed, product.payload, assembled, spots)
+
+            @cache
+            def timed_run() -> TimedRun | Finding:
+                product = self.product(timed)
+                self.timed_kernel, spots = (
+                    product.payload,
+                    drawing(exercise, self.secret, "spot check"),
                 )
+                return product.finding or stack.enter_context(
+                    TimedRun(exercise, timed, product.payload, can_assemble(), spots)
+                )
+
+            early = self.eager and is_warm()  # a first verdict must not wait for the model to load
+            if not self.passes(first, timed_run if early else lambda: None):
+                return None
+            run = timed_run()
             if not all(map(self.passes, others)):
                 return None
             self.progress(f"Assembling and timing {timed}")
             try:
-                if product.finding:
-                    raise KernelError(product.finding)
+                if isinstance(run, Finding):
+                    raise KernelError(run)
                 modelled, self.resources = run.result()
             except KernelError as error:
                 # The assembler's words can quote files of the machine that grades a class.

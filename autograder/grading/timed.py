@@ -35,6 +35,10 @@ def _warm_up() -> None:
     timing.warm_up()
 
 
+def is_warm() -> bool:
+    return _warm_up.cache_info().currsize > 0
+
+
 class TimedRun:
     """Starts at once. With `spots`, which draws clusters to run, it also makes an `inspection`."""
 
@@ -90,7 +94,10 @@ class TimedRun:
     def _model(self, resources: Callable[[], Resources | None]) -> tuple[Estimate, Inspection]:
         program = lower(load(self._payload), self._exercise.arch)
         arguments = Arguments(self._exercise, self._case)
+        inspector = self._spots and Inspector(program, arguments, self._spots)
+        if inspector:
+            inspector.begin()
         modelled = timing.estimate(program, *arguments, gpu=self._exercise.gpu, resources=resources)
-        if modelled.findings or not self._spots:
+        if modelled.findings or not inspector:
             return modelled, Inspection()
-        return modelled, Inspector(program, arguments, modelled).inspect(self._spots)
+        return modelled, inspector.inspect(modelled)

@@ -10,34 +10,28 @@ import hashlib
 import json
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
-from autograder.compiler.program import Register, Value
 from autograder.core.errors import CommandError
-from autograder.core.findings import KernelError, Location
 from autograder.core.staleness import digest_of, package_digest
-from autograder.lessons import lesson_of, load_answers
+from autograder.lessons import lesson_of
 from tools.bench import markdown_table
-from tools.mutation import Mutant, mutants_of
+from tools.mutation import SAME, SURVIVED, Mutant, mutants_of
 
 TITLE = "Mutants of the solutions"
 SUBJECTS = "exercises or topics"
 REASONS = Path(__file__).parents[1] / "survivors"
-SAME, SURVIVED, UNJUDGED = "same program", "full marks", "broke the judge"
-_lesson = cache(lesson_of)
+UNJUDGED = "broke the judge"
 
 
 def run(*subjects: str) -> dict[str, Any]:
     most = min((int(subject) for subject in subjects if subject.isdecimal()), default=None)
     rows = {}
     for exercise_id in _exercise_ids([s for s in subjects if not s.isdecimal()]):
-        mutants = mutants_of(_lesson(exercise_id), exercise_id)
+        mutants = mutants_of(lesson_of(exercise_id), exercise_id)
         verdicts = _verdicts(exercise_id, mutants, most)
         counts = Counter(verdicts.values())
         rows[exercise_id] = {
@@ -99,6 +93,8 @@ def table(result: dict[str, Any]) -> str:
 
 
 def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict[str, str]:
+    from tools.mutation_trials import verdict_on  # which loads TVM
+
     code = digest_of(mutant.edit[0] for mutant in mutants[:1])
     log = user_cache_path("tirx-course", ensure_exists=True) / f"mutants-{exercise_id}-{code}.jsonl"
     log.touch()
@@ -121,97 +117,3 @@ def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict
         if _is_open(exercise_id, mutant.name, verdict):
             print(f"{exercise_id}, line {mutant.line}, {verdict}: {mutant.name}", flush=True)
     return {mutant.name: verdicts[mutant.name] for mutant in mutants if mutant.name in verdicts}
-
-
-def verdict_on(exercise_id: str, mutant: Mutant) -> str:
-    """SAME, SURVIVED, or the kind of the finding that first cost it a point."""
-    from autograder.exercises import find
-    from autograder.exercises.spec import KernelExercise
-    from autograder.grading import judge, plan
-
-    exercise, lesson, solution = find(exercise_id), _lesson(exercise_id), _solution(exercise_id)
-    provider = _provider(exercise, load_answers(lesson.path, edits=[mutant.edit]))
-    if isinstance(exercise, KernelExercise):
-        differs = False
-        for case, known in zip(plan(exercise), solution, strict=True):
-            digest, lost = _try_case(exercise, case, provider(case), known)
-            if lost:
-                return lost
-            differs |= digest != known
-        if not differs:
-            return SAME
-    report = judge(exercise, provider, master=lesson.path)
-    return SURVIVED if report.passed else report.findings[0].kind
-
-
-def _provider(exercise: Any, answers: dict[str, Any]) -> Any:
-    from autograder.grading import produce
-
-    built: dict[str, str] = {}
-
-    def provide(case: Any) -> str:
-        if repr(case) not in built:
-            built[repr(case)] = produce(exercise, answers[exercise.id], case.shape, case.seed)
-        return built[repr(case)]
-
-    return provide
-
-
-@cache
-def _solution(exercise_id: str) -> list[str]:
-    """The digest of the solution's program in each case. It must pass, or a loss means nothing."""
-    from autograder.exercises import find
-    from autograder.exercises.spec import KernelExercise
-    from autograder.grading import judge, plan
-
-    exercise = find(exercise_id)
-    provider = _provider(exercise, load_answers(_lesson(exercise_id).path))
-    if not (report := judge(exercise, provider)).passed:
-        raise CommandError(f"The solution itself loses points.\n{report}")
-    cases = plan(exercise) if isinstance(exercise, KernelExercise) else []
-    return [_try_case(exercise, case, provider(case), None)[0] for case in cases]
-
-
-def _try_case(exercise: Any, case: Any, text: str, known: str | None) -> tuple[str, str | None]:
-    """The program's digest, and a kind of finding. It runs if small, and not the `known` one."""
-    from autograder.grading import children
-    from autograder.grading.producing import unpack
-    from autograder.grading.running import lowered, run_program
-    from autograder.grading.severity import weighed
-
-    def work(payload: str) -> tuple[str, str | None]:
-        program = lowered(payload, exercise.arch)
-        digest = digest_of(_words(program, {}))
-        if case.timed or known in (None, digest):
-            return digest, None
-        outcome = run_program(exercise, case, program)
-        found = weighed([*outcome.findings, *outcome.notes], exercise, strict=False)
-        kinds = [finding.kind for finding in found if finding.severity != "note"]
-        return digest, kinds[0] if kinds else "technique" if any(outcome.missing) else None
-
-    product = unpack(text)
-    if product.finding:
-        return "", product.finding.kind
-    try:
-        with children.start(partial(work, product.payload), "Running a mutant") as child:
-            return child.result(children.RUN_SECONDS)
-    except KernelError as error:
-        return "", error.finding.kind
-
-
-def _words(thing: Any, numbers: dict[int, int]) -> Iterator[str]:
-    """A program as text, without its source lines, and with its values numbered as they appear."""
-    if isinstance(thing, Value) and thing.constant is not None:
-        yield repr(thing.constant)
-    elif isinstance(thing, Value | Register):
-        yield f"%{numbers.setdefault(id(thing), len(numbers))}"
-    elif is_dataclass(thing) and not isinstance(thing, Location):
-        yield type(thing).__name__
-        for field in fields(thing):
-            yield from _words(getattr(thing, field.name), numbers)
-    elif isinstance(thing, list | tuple | dict):
-        yield str(len(thing))
-        for item in thing.items() if isinstance(thing, dict) else thing:
-            yield from _words(item, numbers)
-    elif not isinstance(thing, Location):
-        yield repr(thing)
