@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from autograder.core.files import PACKAGE
 from autograder.core.findings import Finding, Location
 from autograder.exercises import all_exercises, find
 from autograder.grading import Report
@@ -44,10 +45,10 @@ def test_a_cause_that_several_cases_show_is_listed_once():
     assert each_cause_once(found) == found[::2]
 
 
-def test_every_taught_rule_is_one_that_the_manual_lists(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/isa-rules.md").read_text(encoding="utf-8")
+def test_every_taught_rule_is_one_that_the_simulator_names():
+    code = "".join(path.read_text("utf-8") for path in (PACKAGE / "simulator").rglob("*.py"))
     taught = {rule for exercise in all_exercises() for rule in exercise.teaches}
-    assert {rule for rule in taught if f"`{rule}`" not in page} == set()
+    assert {rule for rule in taught if f'"{rule}"' not in code} == set()
 
 
 @pytest.mark.slow
