@@ -28,6 +28,7 @@ _HOMES = {
     "reset": "autograder.study",
 }
 __all__ = list(_HOMES)
+_WITHOUT_KERNELS = ("TensorMap", "todo", "hint", "solution", "progress", "reset")
 
 
 def __getattr__(name: str) -> Any:
@@ -35,6 +36,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'autograder' has no attribute {name!r}")
     if "ipykernel" in sys.modules:
         import_module("autograder.views.notebook").register()
-        if name in ("check", "simulate", "estimate", "measure"):
-            import_module("autograder.compiler.guarded_parser").guard_parser()
+        if name not in _WITHOUT_KERNELS:
+            import_module("autograder.compiler.guarding").guard_this_process()
     return getattr(import_module(_HOMES[name]), name)

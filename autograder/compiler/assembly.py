@@ -117,7 +117,7 @@ def _generate_all(kernel: Any, arch: str, renamed: bool = False) -> tuple[str, l
     try:
         return _generate(tvm, functions, arch, kernel.locate, renamed)
     except Exception as error:
-        raise KernelError(explain(error, kernel.sources, kind="compile-error")) from None
+        raise KernelError(explain(error, kernel.all_sources(), kind="compile-error")) from None
 
 
 def _directs_rounding(tvm: Any, func: Any) -> bool:

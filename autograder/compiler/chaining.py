@@ -26,11 +26,13 @@ def functions_of(kernel: Any) -> list[Any]:
 
 def distinctly_named(functions: list[Any]) -> list[Any]:
     """A launch is known by its function's symbol, and most functions are called `kernel`."""
-    if len(functions) == 1:
+    symbols = [str(function.attrs.get("global_symbol", "f")) for function in functions]
+    if len(functions) == 1 and symbols[0].isascii():
         return functions
+    plain = (symbol.encode("ascii", "ignore").decode() for symbol in symbols)  # as CUDA needs
     return [
-        function.with_attr("global_symbol", f"{function.attrs.get('global_symbol', 'f')}_{number}")
-        for number, function in enumerate(functions, 1)
+        function.with_attr("global_symbol", f"{symbol.lstrip('0123456789')}_{number}")
+        for number, (function, symbol) in enumerate(zip(functions, plain, strict=True), 1)
     ]
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -23,6 +24,7 @@ from autograder.compiler import (  # noqa: F401 (registers)
 from autograder.compiler.chaining import distinctly_named, functions_of
 from autograder.compiler.emitter import split_constant
 from autograder.compiler.expressions import Evaluator, Result
+from autograder.compiler.guarding import after_rehearsal
 from autograder.compiler.planning import read_launches
 from autograder.compiler.pointers import Pointer
 from autograder.compiler.program import (
@@ -83,9 +85,10 @@ def read(
     for function in functions:
         refuse_huge_unrolls(kernel, function)
         try:
-            module = _run_passes(_mark_tile_primitives(kernel, function, markers), arch)
+            marked = _mark_tile_primitives(kernel, function, markers)
+            module = after_rehearsal(partial(_run_passes, marked, arch), "Lowering the kernel")
         except Exception as error:
-            finding = errors.explain(error, kernel.sources, kind="compile-error")
+            finding = errors.explain(error, kernel.all_sources(), kind="compile-error")
             raise KernelError(finding) from None
         hosts.append(module["main"])
         names = (name.name_hint for name in module.get_global_vars() if name.name_hint != "main")

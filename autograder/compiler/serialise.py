@@ -33,6 +33,10 @@ class Kernel:
     _files: dict[str, tuple[str, list[str]]] = field(default_factory=dict, repr=False)
     _calls: set[tuple[Location, tuple[_Frame, ...]]] = field(default_factory=set, repr=False)
 
+    def all_sources(self) -> dict[str, tuple[str, list[str]]] | None:
+        """Those of every file that the IR points at, to search for a slip that has no span."""
+        return load(dump(self.func)).sources if self.sources is None else self.sources
+
     def locate(self, span: Any) -> Location | None:
         """The innermost line that the author wrote, else the innermost of the course's helpers."""
         if span is None:

@@ -27,7 +27,7 @@ def _patient(
         draw=lambda random: draw_shape(random, rows, (N,)),
         timed=shape(rows[0], N, 1024),
         result_points=2,
-        teaches=("proxy-fence",),
+        teaches=("proxy-fence", "store-at-exit"),
         techniques=[Technique("the design is kept", 1, design)],
         **particulars,
     )

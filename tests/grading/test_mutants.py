@@ -26,7 +26,9 @@ def test_each_reason_is_about_a_mutant_that_exists():
 @pytest.mark.slow
 def test_a_run_resumes_and_names_what_it_cannot_explain(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert mutants.run("memory.chase_shared", "2")["exercises"]["memory.chase_shared"]["judged"] == 2
+    assert (
+        mutants.run("memory.chase_shared", "2")["exercises"]["memory.chase_shared"]["judged"] == 2
+    )
     monkeypatch.setattr(mutants, "REASONS", tmp_path)
     row = mutants.run("memory.chase_shared")["exercises"]["memory.chase_shared"]
     assert row["judged"] == row["mutants"] and row["unexplained"] == ["if thread == 1:"]

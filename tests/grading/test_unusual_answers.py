@@ -18,7 +18,19 @@ from autograder.grading.running import examine_value
 from autograder.lessons import lesson_of, load_answers
 from tests.grading.toys import DOUBLE, RIGHT, builder, cell, judged, run_cell
 
-TAKEN = "new this int half max threadIdx NULL uint64_t __syncthreads größe v_new".split()
+TAKEN = [
+    "new",
+    "this",
+    "int",
+    "half",
+    "max",
+    "threadIdx",
+    "NULL",
+    "uint64_t",
+    "__syncthreads",
+    "größe",
+    "v_new",
+]
 CONTAINERS = {
     "list": list,
     "array": np.array,
@@ -60,7 +72,8 @@ def test_numbers_count_in_any_container(exercise_id, container):
 
 
 @pytest.mark.parametrize(
-    "convert", [np.float32, torch.tensor, lambda part: torch.tensor(part).float(), np.ndarray.tolist]
+    "convert",
+    [np.float32, torch.tensor, lambda part: torch.tensor(part).float(), np.ndarray.tolist],
 )
 @pytest.mark.parametrize("exercise_id", ["attention.online_softmax", "attention.lazy_rescale"])
 def test_arrays_count_in_any_library_and_in_single_precision(exercise_id, convert):

@@ -104,7 +104,7 @@ EXERCISES = [
         outputs=("Y",),
         oracle=lambda given, shape, rows: {"Y": given["X"][rows].relu()},
         result_points=3,
-        teaches=("proxy-fence",),
+        teaches=("proxy-fence", "store-at-exit"),
         techniques=[Technique("stored by TMA", 3, _not_stored)],
     ),
     KernelExercise(
