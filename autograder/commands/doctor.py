@@ -50,6 +50,19 @@ def _measure() -> Verdict:
     return True, f"{card}, with a driver for CUDA {card.cuda}"
 
 
+def _torch_on_a_card() -> Verdict:
+    _, text = _python("import torch; print(torch.version.cuda, torch.cuda.is_available())")
+    built_for, _, usable = text.partition(" ")
+    if usable == "True":
+        return True, f"torch is built for CUDA {built_for}"
+    if built_for != "None":
+        return False, "torch finds no card, so `to_torch` takes CPU tensors, and simulates."
+    return False, (
+        "This torch is for the CPU, so `to_torch` simulates. On Linux, PyPI's has CUDA: in a "
+        "checkout, run `rm -rf .venv && python3 -m venv .venv && ./run doctor`."
+    )
+
+
 def _grade() -> Verdict:
     from autograder.classroom.sandbox import describe
 
@@ -62,6 +75,7 @@ ABILITIES: list[tuple[str, bool, Callable[[], Verdict]]] = [
     ("Open notebooks", True, _notebooks),
     ("Assemble cubins", False, _assemble),
     ("Measure on a card", False, _measure),
+    ("Use CUDA tensors", False, _torch_on_a_card),
     ("Grade a class", False, _grade),
 ]
 

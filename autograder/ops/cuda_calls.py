@@ -36,6 +36,14 @@ def card_at(index: int) -> tuple[Card, Any]:
         call("cuCtxSetCurrent", before)
 
 
+@cache
+def _replace_address() -> Any:
+    """Through ctypes, since the bindings' conversions take longer than the call itself."""
+    function = ctypes.PyDLL("libcuda.so.1").cuTensorMapReplaceAddress
+    function.argtypes = ctypes.c_void_p, ctypes.c_void_p
+    return function
+
+
 class Loaded:
     """A bundle's functions on one card. They stay loaded, since a CUDA graph may hold them."""
 
@@ -66,6 +74,7 @@ class Call:
         first, outlines = loaded.bundle.plan, list(map(outline, arguments))
         names = bind(first, outlines)
         self._context, self._device = loaded.context, loaded.device
+        self._handle, self._index = int(loaded.context), loaded.device.index
         self._parameters = first.parameters
         self._tensors = [i for i, given in enumerate(arguments) if tensor_of(given) is not None]
         self._has_maps = any(isinstance(given, TensorMap) for given in arguments)
@@ -93,14 +102,17 @@ class Call:
             held = [new(n, dtype=torch.uint8, device=self._device) for new, n in self._workspace]
             addresses += [buffer.data_ptr() for buffer in held]
         # The public `current_stream` builds an object, which takes longer than the launch.
-        stream = torch._C._cuda_getCurrentRawStream(self._device.index)
-        with self._lock:
-            cuda.cuCtxPushCurrent(self._context)
-            try:
+        stream = torch._C._cuda_getCurrentRawStream(self._index)
+        elsewhere = int(cuda.cuCtxGetCurrent()[1]) != self._handle  # another card, or a new thread
+        if elsewhere:
+            call("cuCtxPushCurrent", self._context)
+        try:
+            with self._lock:
                 for launch in self._launches:
-                    launch(addresses, stream)
-            finally:
-                cuda.cuCtxPopCurrent()
+                    launch.start(addresses, stream)
+        finally:
+            if elsewhere:
+                call("cuCtxPopCurrent")
 
 
 class _Launch:
@@ -109,34 +121,34 @@ class _Launch:
     ) -> None:
         self._function, self._stream = function, 0
         self._pointers: list[tuple[ctypes.c_uint64, int, int]] = []
-        self._maps: list[tuple[Any, int, int]] = []
-        self._scalars: list[np.ndarray] = []
+        self._maps: list[tuple[int, int, int]] = []
+        self._held: list[Any] = []  # the scalars and maps that `places` points into
         places = []
         for operand in plan.operands:
             value, index = evaluate(operand.value, names), operand.parameter
             argument = given[index] if 0 <= index < len(given) else None
             if operand.dtype:
-                self._scalars.append(np.array([value]).astype(operand.dtype))
-                places.append(self._scalars[-1].ctypes.data)
+                self._held.append(np.array([value]).astype(operand.dtype))
+                places.append(self._held[-1].ctypes.data)
             elif operand.encoding or isinstance(argument, TensorMap):
                 encoding = operand.encoding or encoding_of(given[index])
-                self._maps.append((encoded_map(encoding, _ANY_ADDRESS, names), index, value))
-                places.append(self._maps[-1][0].getPtr())
+                self._held.append(encoded_map(encoding, _ANY_ADDRESS, names))
+                places.append(self._held[-1].getPtr())
+                self._maps.append((places[-1], index, value))
             elif index < 0:
-                self._scalars.append(np.zeros(1, np.uint64))
-                places.append(self._scalars[-1].ctypes.data)
+                self._held.append(np.zeros(1, np.uint64))
+                places.append(self._held[-1].ctypes.data)
             else:
                 self._pointers.append((ctypes.c_uint64(), index, value))
                 places.append(ctypes.addressof(self._pointers[-1][0]))
         self._places = (ctypes.c_void_p * max(len(places), 1))(*places)
 
-    def __call__(self, addresses: list[int], stream: int) -> None:
+    def start(self, addresses: list[int], stream: int) -> None:
         for slot, index, offset in self._pointers:
             slot.value = addresses[index] + offset
-        for encoded, index, offset in self._maps:
-            (status,) = cuda.cuTensorMapReplaceAddress(encoded, addresses[index] + offset)
-            if status:
-                require_success("cuTensorMapReplaceAddress", status)
+        for place, index, offset in self._maps:
+            if status := _replace_address()(place, addresses[index] + offset):
+                require_success("cuTensorMapReplaceAddress", cuda.CUresult(status))
         if stream != self._stream:
             self._function.config.hStream = self._stream = stream
         self._function.launch_from(self._places)

@@ -24,7 +24,7 @@ def tensor_of(argument: Any) -> torch.Tensor | None:
 def described(argument: Any) -> Hashable:
     """All of an argument but its address and contents. A call is prepared once for each."""
     if isinstance(argument, torch.Tensor):
-        return argument.shape, argument.stride(), argument.dtype, argument.device
+        return argument.shape, argument.stride(), argument.dtype, argument.get_device()
     if isinstance(argument, TensorMap):
         return tuple(map(described, vars(argument).values()))
     if isinstance(argument, np.ndarray | list):
