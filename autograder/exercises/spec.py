@@ -91,6 +91,7 @@ class KernelExercise(Exercise):
     timed: Shape
     reads_all_inputs: bool = True
     minimum_tensor_flops: Callable[[Shape], int] = lambda shape: 0
+    without_kit: bool = False  # an answer that is built from `autograder.kit` earns nothing
     techniques: Sequence[Technique] = ()
     speed_points: float = 0
     # Given wrong outputs: (arguments as the kernel left them, shape) -> a likely cause, or None.

@@ -16,6 +16,7 @@ from autograder.gpu import Card, local_card, require_card
 from autograder.grading import children
 from autograder.grading.cases import Case, Secret, drawing, plan
 from autograder.grading.on_card import bundle_for, measure_verified
+from autograder.grading.own_work import use_of_the_kit
 from autograder.grading.producing import Product, shortened, unpack
 from autograder.grading.references import (
     NoReference,
@@ -110,9 +111,12 @@ class _Trial:
     def product(self, case: Case) -> Product:
         self.progress(f"Building for {case}")
         try:
-            return unpack(self.provider(case))
+            product = unpack(self.provider(case))
         except KernelError as error:
             return Product(finding=error.finding)
+        if getattr(self.exercise, "without_kit", False) and not product.finding:
+            return replace(product, finding=use_of_the_kit(product.payload))
+        return product
 
     def passes(self, case: Case, meanwhile: Callable[[], object] = lambda: None) -> bool:
         product = self.product(case)
