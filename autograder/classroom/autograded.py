@@ -12,8 +12,10 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from nbgrader import utils
 
-from autograder.classroom.handins import HandIn, Template
+from autograder.classroom import misplaced
+from autograder.classroom.handins import HandIn
 from autograder.classroom.tasks import Verdict
+from autograder.classroom.templates import Template
 from autograder.lessons import Cell
 
 SHOWN_CHARACTERS = 100_000  # of one cell
@@ -26,40 +28,41 @@ Scores = dict[str, float | None]
 def autograded_notebook(
     template: Template, hand_in: HandIn, verdicts: Mapping[str, Verdict]
 ) -> tuple[NotebookNode, Scores]:
+    """The present release's prose and graded cells, with the student's other cells among them."""
     handed = hand_in.cells or []
     released = list(zip(template.notebook.cells, template.document.cells, strict=True))
-    prose = {cell.source for cell, _ in released if cell.kind == "markdown"}
     scores: Scores = {}
-    # Where each graded cell goes: in place of one of the student's cells, or else at the end.
-    placed: dict[int, list[NotebookNode]] = {}
-    tested_at: dict[str, int] = {}
+    shown: list[list[NotebookNode]] = [[] for _ in released]
+    placed: dict[int, int] = {}  # a cell of the student's -> the released one that shows it
     for index, (cell, original) in enumerate(released):
-        if not (utils.is_grade(original) or utils.is_solution(original) or utils.is_task(original)):
-            continue
         node = copy.deepcopy(original)
-        place = _place(cell, released[index - 1][0] if index else None, handed)
+        if not (utils.is_grade(node) or utils.is_solution(node) or utils.is_task(node)):
+            shown[index] += [node] if cell.kind != "code" else []
+            continue
         if cell.role == "test":
-            place = tested_at.get(cell.subject)
             score = _show_verdict(node, verdicts[cell.subject])
         else:
-            if cell.role == "answer" and place is not None:
-                tested_at[cell.subject] = place
-            written = None if place is None else handed[place].source
-            score = _show_response(node, written, hand_in)
+            place = _place(cell, released[index - 1][0] if index else None, handed)
+            places = [] if place is None else [place]
+            if place is not None and cell.role != "answer" and utils.is_solution(node):
+                places = misplaced.written_answer(place, handed, template) or places
+            placed |= dict.fromkeys(places, index)
+            score = _show_response(node, [handed[at] for at in places], hand_in, template)
         if utils.is_grade(node) or utils.is_task(node):
             scores[node.metadata.nbgrader.grade_id] = score
-        placed.setdefault(len(handed) if place is None else place, []).append(node)
+        shown[index].append(node)
 
-    cells = [_as_text(note) for note in (hand_in.damage, *hand_in.notes) if note]
-    for index, cell in enumerate(handed):
-        if index in placed:
-            cells += placed[index]
-        elif cell.kind != "code":
-            trusted = cell.source in prose
-            cells.append(new_markdown_cell(cell.source) if trusted else _as_text(cell.source))
-        elif cell.role != "test":
-            cells.append(new_code_cell(_cut(cell.source)))
-    cells += placed.get(len(handed), [])
+    anchors, anchor = {cell.source: index for index, (cell, _) in enumerate(released)}, 0
+    for index, cell in enumerate(handed if released else []):
+        anchor = placed.get(index, anchors.get(cell.source, anchor))
+        if index in placed or cell.role == "test":
+            continue
+        if cell.kind == "code":
+            shown[anchor].append(new_code_cell(_cut(cell.source)))
+        elif template.is_own(cell):
+            shown[anchor].append(as_text(cell.source))
+    remarks = dict.fromkeys((hand_in.damage, *hand_in.held.values(), *hand_in.notes))
+    cells = [*map(as_text, filter(None, remarks)), *(node for nodes in shown for node in nodes)]
     for number, node in enumerate(cells):
         node.id = f"cell-{number}"
     return new_notebook(cells=cells, metadata=template.document.metadata), scores
@@ -92,14 +95,17 @@ def _show_verdict(node: NotebookNode, verdict: Verdict) -> float | None:
     return score
 
 
-def _show_response(node: NotebookNode, written: str | None, hand_in: HandIn) -> float | None:
+def _show_response(
+    node: NotebookNode, written: list[Cell], hand_in: HandIn, template: Template
+) -> float | None:
     if not utils.is_solution(node):  # a task or a test of the instructor's own
         return None if hand_in.cells is not None or hand_in.damage else 0.0
-    if written is None:
+    if not written:
         return None if hand_in.cells or hand_in.damage else 0.0
-    if written.strip() in ("", node.source.strip()):
-        return 0.0
-    node.source = _cut(written) if node.cell_type == "code" else _preformatted(_cut(written))
+    if not any(map(template.is_own, written)):
+        return None if misplaced.has_loose_prose(hand_in.cells or [], template) else 0.0
+    text = _cut("\n\n".join(cell.source for cell in written))
+    node.source = text if node.cell_type == "code" else _preformatted(text)
     return None
 
 
@@ -107,7 +113,7 @@ def _cut(text: str) -> str:
     return text[:SHOWN_CHARACTERS] + "\n… cut short" * (len(text) > SHOWN_CHARACTERS)
 
 
-def _as_text(text: str) -> NotebookNode:
+def as_text(text: str) -> NotebookNode:
     return new_markdown_cell(_preformatted(_cut(text)))
 
 

@@ -1,18 +1,22 @@
 """`class init`: make a class directory, join an nbgrader course, or change either."""
 
-import hashlib
-import json
 import re
 import secrets
-import shutil
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from autograder.classroom.assignments import chosen, weekly
-from autograder.classroom.generate import notebook_text, source_notebook
+from autograder.classroom.configuration import (
+    add_plugins,
+    move_exchange,
+    prepare_exchange,
+    start_course,
+)
 from autograder.classroom.handout import write_handout
 from autograder.classroom.leaks import leaks, leaks_in_package
+from autograder.classroom.own_exercises import write_references
 from autograder.classroom.release import release
 from autograder.classroom.settings import (
     SETTINGS_FILE,
@@ -22,23 +26,12 @@ from autograder.classroom.settings import (
     course_directory,
     log,
 )
+from autograder.classroom.sources import replace_file, write_sources
 from autograder.core.errors import CommandError
 from autograder.core.files import write_atomically
 from autograder.lessons import Lesson, lessons, masters_folder
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
-_PLUGINS = "autograder.classroom.plugins"
-_CONFIG = """\
-# Your settings for nbgrader. The course's own are in nbgrader_config.json.
-import os
-
-c = get_config()  # noqa: F821
-c.CourseDirectory.root = os.path.dirname(os.path.abspath(__file__))
-c.CourseDirectory.course_id = {course_id!r}
-c.Exchange.root = {exchange}
-c.Execute.timeout = 600  # for `nbgrader validate`
-# c.LateSubmissionPlugin.penalty_method = "zero"
-"""
 
 
 @dataclass
@@ -50,6 +43,7 @@ class Choices:
     due: dict[str, datetime] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
     speed: str | None = None
+    hazards: str | None = None
     sandbox: str | None = None
     seconds: float | None = None
     course_id: str | None = None
@@ -66,23 +60,57 @@ def initialise(root: Path, choices: Choices, masters: Path | None = None) -> Cla
         raise CommandError("There are no masters here. A class needs the full course installed.")
     settings = Settings.read(root / SETTINGS_FILE) if existing else Settings()
     known = set(settings.assignments)
-    _choose(settings, choices, lessons(origin))
+    held = Classroom.open(root).lessons() if existing else []
+    course = _course(lessons(origin), held)
+    added = [lesson.name for lesson in course if lesson.name not in {h.name for h in held}]
+    if existing and added:
+        choices = _with_new_lessons(choices, settings, held, added)
+    _choose(settings, choices, course)
+    course_id = _course_id(root, choices)
     if any((root / f"nbgrader_config.{kind}").exists() for kind in ("py", "json")):
-        _check_joining(Classroom(course_directory(root), settings), choices, known)
+        joined = Classroom(course_directory(root), settings)
+        _check_joining(joined, choices, known)
+        if choices.exchange:
+            move_exchange(joined, choices.exchange.resolve())
     elif root.exists() and any(root.iterdir()):
         raise CommandError(f"{root} is neither empty nor an nbgrader course.")
     else:
-        _start_course(root, choices)
-    _add_plugins(root, choices)
+        start_course(root, course_id, choices.exchange)
+    exchange = str((choices.exchange or root / "exchange").resolve())
+    add_plugins(root, {("CourseDirectory", "course_id"): course_id, ("Exchange", "root"): exchange})
     classroom = Classroom(course_directory(root), settings)
     with classroom.sole_writer():
         if not existing and not classroom.secret_file.exists():
             write_atomically(classroom.secret_file, secrets.token_hex(32) + "\n", mode=0o600)
-        if origin != classroom.masters:
-            _copy_masters(classroom, origin)
+        for lesson in lessons(origin) if origin != classroom.masters else []:
+            replace_file(
+                classroom, classroom.masters / lesson.path.relative_to(origin), lesson.text
+            )
+        assigned = {name for entry in settings.assignments.values() for name in entry.lessons}
+        private_files = write_references(classroom, assigned)
         settings.write(root / SETTINGS_FILE)
         _fill(classroom, choices)
+        write_handout(classroom, private_files)
     return classroom
+
+
+def _course(offered: list[Lesson], held: list[Lesson]) -> list[Lesson]:
+    """A lesson that the class holds stays, even if the installed course has none of its name."""
+    if twice := [name for name, n in Counter(lesson.name for lesson in held).items() if n > 1]:
+        raise CommandError(f"Two masters are named {twice[0]}. Rename one of them.")
+    names = {lesson.name for lesson in offered}
+    return offered + [lesson for lesson in held if lesson.name not in names]
+
+
+def _with_new_lessons(
+    choices: Choices, settings: Settings, held: list[Lesson], added: list[str]
+) -> Choices:
+    """A class that assigns the whole course gets an upgrade's new lessons as further weeks."""
+    assigned = {name for entry in settings.assignments.values() for name in entry.lessons}
+    if all(lesson.name in assigned for lesson in held if lesson.module != "lessons"):
+        return replace(choices, lessons=[*choices.lessons, *added])
+    log.warning("New lessons, which `--lessons` can assign: %s.", ", ".join(added))
+    return choices
 
 
 def _choose(settings: Settings, choices: Choices, course: list[Lesson]) -> None:
@@ -109,7 +137,7 @@ def _choose(settings: Settings, choices: Choices, course: list[Lesson]) -> None:
             raise CommandError(f"There is no assignment {name!r}. There are: {names_now}.")
     for name, weight in choices.weights.items():
         settings.assignments[name].weight = weight
-    for option in ("speed", "sandbox", "seconds"):
+    for option in ("speed", "hazards", "sandbox", "seconds"):
         if (value := getattr(choices, option)) is not None:
             setattr(settings, option, value)
     try:
@@ -122,11 +150,9 @@ def _check_joining(classroom: Classroom, choices: Choices, known: set[str]) -> N
     for name in sorted(classroom.settings.assignments.keys() - known):
         if classroom.folder("source", name).exists():
             raise CommandError(f"The course already has {name}. Choose names with --assignment.")
-    course_id, exchange = classroom.coursedir.course_id, classroom.exchange
+    course_id = classroom.coursedir.course_id
     if course_id and choices.course_id not in (None, course_id):
         raise CommandError(f"The course id is already {course_id!r}, in nbgrader's configuration.")
-    if exchange and choices.exchange and choices.exchange.resolve() != exchange.resolve():
-        raise CommandError(f"The exchange is already {exchange}, in nbgrader's configuration.")
 
 
 def _course_id(root: Path, choices: Choices) -> str:
@@ -135,86 +161,17 @@ def _course_id(root: Path, choices: Choices) -> str:
     )
 
 
-def _start_course(root: Path, choices: Choices) -> None:
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    exchange = 'os.path.join(c.CourseDirectory.root, "exchange")'
-    if choices.exchange:
-        exchange = repr(str(choices.exchange.resolve()))
-    config = _CONFIG.format(course_id=_course_id(root, choices), exchange=exchange)
-    write_atomically(root / "nbgrader_config.py", config)
-
-
-def _add_plugins(root: Path, choices: Choices) -> None:
-    """In JSON and by dotted name, because nbgrader ignores a Python configuration that fails."""
-    path = root / "nbgrader_config.json"
-    stored = json.loads(path.read_bytes()) if path.exists() else {}
-    present = course_directory(root).config
-    required = {
-        ("Autograde", "exporter_class"): f"{_PLUGINS}.Grader",
-        ("GenerateAssignment", "exporter_class"): f"{_PLUGINS}.Releaser",
-    }
-    unless_set = {
-        ("ExportApp", "plugin_class"): f"{_PLUGINS}.Export",
-        ("ExchangeFactory", "collect"): f"{_PLUGINS}.Collect",
-        ("CourseDirectory", "course_id"): _course_id(root, choices),
-        ("Exchange", "root"): str((choices.exchange or root / "exchange").resolve()),
-    }
-    for (section, key), value in (required | unless_set).items():
-        if (section, key) in required or key not in present[section]:
-            stored.setdefault(section, {})[key] = value
-    write_atomically(path, json.dumps(stored, indent=2) + "\n")
-
-
-def _copy_masters(classroom: Classroom, origin: Path) -> None:
-    for lesson in lessons(origin):
-        _replace(classroom, classroom.masters / lesson.path.relative_to(origin), lesson.text)
-
-
 def _fill(classroom: Classroom, choices: Choices) -> None:
-    course = lessons(classroom.masters)
+    course = classroom.lessons()
     plan = {name: chosen(a.lessons, course) for name, a in classroom.settings.assignments.items()}
     for name, assigned in plan.items():
-        _write_sources(classroom, name, assigned)
+        write_sources(classroom, name, assigned)
         release(classroom, name)
     with classroom.gradebook() as gradebook:
         for name, due in choices.due.items():
             gradebook.update_or_create_assignment(name, duedate=due)
-    if classroom.exchange and not classroom.exchange.exists():
-        classroom.exchange.mkdir(parents=True)
-        classroom.exchange.chmod(0o1777)
-    write_handout(classroom)
+    if classroom.exchange:
+        prepare_exchange(classroom.exchange)
     graded = [lesson for assigned in plan.values() for lesson in assigned]
     for leak in (*leaks(list(plan.values())), *leaks_in_package(graded)):
         log.warning("Students can see an answer before it is due: %s.", leak)
-
-
-def _write_sources(classroom: Classroom, assignment: str, assigned: list[Lesson]) -> None:
-    """A source notebook, which the instructor may have edited, stays until its master changes."""
-    folder = classroom.folder("source", assignment)
-    record = classroom.private / "sources" / f"{assignment}.json"
-    before = json.loads(record.read_bytes())["digests"] if record.exists() else {}
-    digests = {}
-    for lesson in assigned:
-        text = notebook_text(source_notebook(lesson))
-        path = folder / f"{lesson.name}.ipynb"
-        digests[path.name] = hashlib.sha256(text.encode()).hexdigest()
-        if before.get(path.name) != digests[path.name] or not path.exists():
-            _replace(classroom, path, text)
-    for name in before.keys() - digests.keys():
-        _set_aside(classroom, folder / name)
-    write_atomically(record, json.dumps({"version": 1, "digests": digests}))
-
-
-def _replace(classroom: Classroom, path: Path, text: str) -> None:
-    if not path.exists() or path.read_bytes() != text.encode():
-        _set_aside(classroom, path)
-        write_atomically(path, text)
-
-
-def _set_aside(classroom: Classroom, path: Path) -> None:
-    if path.exists():
-        moment = datetime.now(UTC).strftime("%Y-%m-%dT%H%M%S.%f")
-        kept = classroom.private / "replaced" / moment / path.name
-        kept.parent.mkdir(parents=True)
-        shutil.move(path, kept)
-        log.warning("The old %s is kept as %s.", path, kept)

@@ -10,10 +10,12 @@ import os
 import resource
 import sys
 import tempfile
+import textwrap
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from autograder.classroom.fingerprints import fingerprint
 from autograder.classroom.sandbox import SandboxError, confinement, kinds
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.tasks import Task, Verdict
@@ -47,9 +49,10 @@ class Judge:
         return verdicts
 
     def _verdict(self, task: Task, exercise_id: str, lost: dict[Cell, KernelError]) -> Verdict:
-        from autograder.exercises import find
+        from autograder.exercises import find, private
         from autograder.gpu import local_card
-        from autograder.grading import judge
+        from autograder.grading import Case, judge
+        from autograder.grading.producing import unpack
         from autograder.views.report import render
 
         if task.grader != package_digest():
@@ -63,25 +66,39 @@ class Judge:
             self._setting = task.sandbox, task.unseen
         cells = [replace(Cell(**fields), tags=()) for fields in task.cells]
         checked = exercise_id, task.exercises[exercise_id]
+        for topic, text in task.topics.items():
+            private.load(topic, text)
+        produced: list[str] = []
+
+        def provide(case: Case) -> str:
+            text = answer.produce(case.shape, case.seed)
+            produced[:] = produced or [text]
+            return text
+
         with (
-            SandboxedAnswer(self._sandbox, cells, checked, task.seconds, lost) as answer,
+            SandboxedAnswer(
+                self._sandbox, cells, checked, task.seconds, lost, task.topics
+            ) as answer,
             tempfile.TemporaryDirectory() as folder,
         ):
             master = Path(folder, "master.py")
             master.write_text(task.master, encoding="utf-8")
             report = judge(
                 find(exercise_id),
-                lambda case: answer.produce(case.shape, case.seed),
+                provide,
                 secret=task.secret,
                 speed="measured" if measured else "modelled",
                 master=master if task.master else None,
+                strict=task.strict,
             )
         if not math.isfinite(report.score):
             raise ValueError(f"The score came out as {report.score}.")
         kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
         html = str(render(report))
         share = report.score / report.points
-        return Verdict(share, str(report), html, report.speed, kinds, report.nvrtc)
+        causes = [_gist(finding.message) for finding in report.findings]
+        lines = fingerprint(unpack(produced[0]).payload) if produced else []
+        return Verdict(share, str(report), html, report.speed, kinds, report.nvrtc, causes, lines)
 
     def blindfold(self) -> None:
         """Runs in each forked child, where a kernel could make the compiler `#include` a file."""
@@ -103,6 +120,12 @@ class Judge:
         if self._sandbox:
             self._sandbox.close()
         self._sandbox = None
+
+
+def _gist(message: str) -> str:
+    """A finding without its indented lines, which quote the student's code."""
+    prose = " ".join(line for line in message.split("\n") if not line.startswith(" "))
+    return textwrap.shorten(prose, 400, placeholder="…")
 
 
 def main() -> None:

@@ -10,11 +10,15 @@ from typing import Any
 from nbconvert.exporters import NotebookExporter
 from nbgrader.converters import NbGraderException
 from nbgrader.coursedir import CourseDirectory
-from nbgrader.exchange.default import ExchangeCollect
+from nbgrader.exchange.default import ExchangeReleaseAssignment
 from nbgrader.plugins import ExportPlugin
 
-from autograder.classroom import export
+from autograder.classroom import export, grades
 from autograder.classroom.batch import Selection, grade_class
+from autograder.classroom.exchange import Collect as Collect
+from autograder.classroom.exchange import ReleaseFeedback as ReleaseFeedback
+from autograder.classroom.feedback import Feedback as Feedback
+from autograder.classroom.feedback import ForMarking as ForMarking
 from autograder.classroom.release import release
 from autograder.classroom.settings import Classroom
 from autograder.classroom.workers import local_workers
@@ -54,7 +58,7 @@ class _Diverter(NotebookExporter):
                 converter.run_pre_convert_hook()
                 self.convert(converter, classroom, ours)
                 converter.run_post_convert_hook()
-        except CommandError as error:
+        except (CommandError, OSError) as error:
             converter.log.error(str(error))
             raise NbGraderException(str(error)) from None
         convert_others()
@@ -104,6 +108,17 @@ class Releaser(_Diverter):
                 converter.log.info("Skipping existing assignment: %s", name)
 
 
+class ReleaseAssignment(ExchangeReleaseAssignment):
+    """`nbgrader release_assignment`. No work is lost, so a correction needs no --force."""
+
+    force: bool
+
+    def copy_files(self) -> None:
+        ours = Classroom(self.coursedir).settings.assignments
+        self.force = self.force or self.coursedir.assignment_id in ours
+        super().copy_files()
+
+
 class Export(ExportPlugin):
     """`nbgrader export`."""
 
@@ -112,27 +127,10 @@ class Export(ExportPlugin):
         students, assignments = (list(map(str, only)) for only in (self.student, self.assignment))
         rows = [
             row
-            for row in export.rows(classroom, gradebook)
+            for row in grades.rows(classroom, gradebook)
             if row.student_id in (students or [row.student_id])
             and row.assignment in (assignments or [row.assignment])
         ]
         path = Path(self.to or "grades.csv").absolute()
         write_atomically(path, export.plain_csv(rows))
         self.log.info("Exported grades to %s", path)
-
-
-class Collect(ExchangeCollect):
-    """`nbgrader collect`, which would follow a student's link with the instructor's rights."""
-
-    def do_copy(self, src: str, dest: str, log: Any = None) -> None:
-        paths = [Path(src), *Path(src).rglob("*")]
-        if any(path.is_symlink() for path in paths):
-            self.log.warning(
-                "%s holds a symbolic link, so only its plain files are collected.", src
-            )
-            Path(dest).mkdir(parents=True, exist_ok=True)
-            for path in [] if paths[0].is_symlink() else Path(src).iterdir():
-                if path.is_file() and not path.is_symlink():
-                    write_atomically(Path(dest, path.name), path.read_bytes())
-        else:
-            super().do_copy(src, dest, log)

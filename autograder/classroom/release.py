@@ -13,6 +13,7 @@ from nbgrader.api import Comment, Grade, Gradebook, SubmittedNotebook
 
 from autograder.classroom.generate import notebook_text, student_notebook
 from autograder.classroom.settings import Classroom, log
+from autograder.classroom.templates import remember_release
 from autograder.core.errors import CommandError
 
 
@@ -34,6 +35,7 @@ def release(classroom: Classroom, assignment: str) -> None:
         _copy_other_files(source, draft, classroom.coursedir.ignore)
         with classroom.gradebook() as gradebook:
             _register(gradebook, assignment, notebooks)
+        remember_release(classroom, assignment, list(notebooks))
         if target.exists():
             target.rename(Path(work, "old"))
         draft.rename(target)
@@ -73,7 +75,7 @@ def _register(gradebook: Gradebook, name: str, notebooks: dict[str, NotebookNode
         present = {cell.metadata.get("nbgrader", {}).get("grade_id") for cell in cells}
         for cell in entry.grade_cells + entry.task_cells:
             if cell.name not in present and cell.max_score:
-                log.warning("%s is no longer in %s. Its marks stay, out of 0.", cell.name, name)
+                log.warning("%s is no longer in %s, so its marks do not count.", cell.name, name)
                 cell.max_score = 0
         _extend_submissions(gradebook, entry)
     gradebook.db.commit()

@@ -6,25 +6,31 @@ import logging
 import math
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from nbgrader.api import Gradebook
+from nbgrader.api import Gradebook, InvalidEntry
 from nbgrader.apps.baseapp import NbGrader
 from nbgrader.coursedir import CourseDirectory
+from sqlalchemy.exc import OperationalError
+from tornado.log import app_log
 from traitlets.config import Config
 
 from autograder.classroom.sandbox import CHOICES
 from autograder.core.errors import CommandError
 from autograder.core.files import write_atomically
+from autograder.lessons import Lesson, lessons
 
 SETTINGS_FILE = "tirx_class.json"
 VERSION = 1
 SPEEDS = ("modelled", "measured")
+HAZARDS = ("half", "strict")
 log = logging.getLogger("tirx-course")
 
 
@@ -40,6 +46,7 @@ class Settings:
     sandbox: str = "auto"
     seconds: float = 30  # of processor time, to run a notebook's cells or to build one kernel
     assignments: dict[str, Assignment] = field(default_factory=dict)
+    hazards: str = "half"  # of the points for right results with a hazard; "strict" gives none
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -48,6 +55,7 @@ class Settings:
             if (version := stored.pop("version", None)) != VERSION:
                 raise ValueError(f"it has version {version}, and this course reads {VERSION}")
             assignments = {name: Assignment(**a) for name, a in stored.pop("assignments").items()}
+            stored.setdefault("hazards", "strict")  # the only rule when such a class was made
             settings = cls(**stored, assignments=assignments)
             settings.validate()
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -58,6 +66,7 @@ class Settings:
         for name, value, choices in (
             ("speed", self.speed, SPEEDS),
             ("sandbox", self.sandbox, CHOICES),
+            ("hazards", self.hazards, HAZARDS),
         ):
             if value not in choices:
                 raise ValueError(f"{name} is {value!r}, not one of {', '.join(choices)}")
@@ -104,6 +113,48 @@ class Classroom:
         root = self.config.Exchange.get("root")
         return self.root / root if isinstance(root, str) else None
 
+    def in_exchange(self, part: str) -> Path | None:
+        """`part` is outbound, inbound or feedback."""
+        return self.exchange and self.exchange / self.coursedir.course_id / part
+
+    @property
+    def zone(self) -> str:
+        zone = self.config.Exchange.get("timezone")
+        return zone if isinstance(zone, str) else "UTC"
+
+    def lessons(self) -> list[Lesson]:
+        """The class's copy of the course, and then its own lessons."""
+        own = lessons(self.root / "private")
+        return lessons(self.masters) + [lesson for lesson in own if lesson.module == "lessons"]
+
+    def topics(self) -> dict[str, Path]:
+        """The files that declare the class's own exercises."""
+        return {path.stem: path for path in sorted(self.root.glob("private/exercises/[!._]*.py"))}
+
+    def assignment_names(self, asked: Sequence[str]) -> list[str]:
+        """Those asked for, or else all."""
+        if unknown := [name for name in asked if name not in self.settings.assignments]:
+            known = ", ".join(self.settings.assignments)
+            raise CommandError(f"There is no assignment {unknown[0]!r}. There are: {known}.")
+        return list(dict.fromkeys(asked or self.settings.assignments))
+
+    def stored(self, name: str) -> dict[str, Any]:
+        """One of the class's own records, which is empty until it is first written."""
+        path = self.private / name
+        try:
+            return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        except (ValueError, TypeError) as error:
+            raise CommandError(f"{path} is damaged ({error}). Restore it from a backup.") from None
+
+    def store(self, name: str, record: dict[str, Any]) -> None:
+        write_atomically(self.private / name, json.dumps(record | {"version": VERSION}))
+
+    def set_aside(self, path: Path) -> Path:
+        moment = datetime.now(UTC).strftime("%Y-%m-%dT%H%M%S.%f")
+        kept = self.private / "replaced" / moment / path.name
+        kept.parent.mkdir(parents=True)
+        return Path(shutil.move(path, kept))
+
     @property
     def db_url(self) -> str:
         url = self.coursedir.db_url
@@ -112,13 +163,24 @@ class Classroom:
         # Formgrader may hold the file for longer than SQLite's five seconds.
         return f"sqlite:///{self.root / url.removeprefix('sqlite:///')}?timeout=300"
 
-    def gradebook(self) -> Gradebook:
+    @contextlib.contextmanager
+    def gradebook(self) -> Iterator[Gradebook]:
         # To make a new one nbgrader runs `alembic`, which is beside Python but maybe not on PATH.
         if not shutil.which("alembic"):
             os.environ["PATH"] = os.pathsep.join(
                 [*os.get_exec_path(), os.path.dirname(sys.executable)]
             )
-        return Gradebook(self.db_url, self.coursedir.course_id)
+        app_log.addFilter(_not_a_rollback)
+        try:
+            with Gradebook(self.db_url, self.coursedir.course_id) as gradebook:
+                yield gradebook
+        except (OperationalError, InvalidEntry, subprocess.CalledProcessError) as error:
+            cause = str(error).partition("\n")[0]
+            free = shutil.disk_usage(self.root).free >> 20
+            raise CommandError(
+                f"The gradebook cannot be written, with {free:,} MiB free on its disk: {cause}. "
+                "What was recorded is safe. Mend the cause, and run the command again."
+            ) from None
 
     def folder(self, step: str, assignment: str, student: str = ".") -> Path:
         """`step` is source, release, submitted, autograded or feedback."""
@@ -152,6 +214,11 @@ class Classroom:
             yield
         finally:
             lock.release()
+
+
+def _not_a_rollback(record: logging.LogRecord) -> bool:
+    """nbgrader logs a long traceback of each database error that it goes on to raise."""
+    return not str(record.msg).startswith("Rolling back session")
 
 
 def course_directory(root: Path) -> CourseDirectory:

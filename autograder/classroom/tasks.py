@@ -12,11 +12,13 @@ class Task:
     exercises: dict[str, str]
     secret: str = field(repr=False)
     speed: str
-    master: str = field(repr=False)  # its text, when speed is measured against the reference
+    master: str = field(repr=False)  # its text, where the package's stored times will not do
     sandbox: str
     unseen: list[str]
     seconds: float
     grader: str
+    strict: bool = False  # whether a hazard costs every point
+    topics: dict[str, str] = field(default_factory=dict, repr=False)  # the class's own, as text
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,5 @@ class Verdict:
     speed: float | None = None
     findings: list[str] = field(default_factory=list)  # their kinds
     nvrtc: str | None = None  # the version that assembled it
+    causes: list[str] = field(default_factory=list)  # the findings' words
+    fingerprint: list[list[str]] = field(default_factory=list)  # of its kernel

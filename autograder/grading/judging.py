@@ -285,6 +285,9 @@ class _Trial:
             report.measured = measure_verified(exercise, timed, bundle, reference, random)
         except KernelError as error:
             message = f"On {card.name}: {error.finding}"
+            if for_points and error.finding.kind in ("limit", "crash"):
+                # The simulator has passed this kernel, so the card may be full, busy or broken.
+                raise RuntimeError(message) from None
             if for_points:
                 report.findings = [shortened(replace(error.finding, message=message))]
                 report.parts = [replace(part, score=0, remark="") for part in report.parts]

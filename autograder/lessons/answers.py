@@ -6,7 +6,7 @@ import functools
 import hashlib
 import io
 import linecache
-import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from autograder.core.blanks import NotStarted
 from autograder.lessons.cells import Cell, LessonError
 from autograder.lessons.masters import Lesson, checked_names, parse, starter_of
+from autograder.lessons.needs import as_python, with_needed_exploration
 from autograder.lessons.notebooks import read_notebook
 
 Namespace = dict[str, Any]
@@ -33,7 +34,7 @@ def load_answers(
         if starter or edits:
             raise ValueError("Starters and edits apply to masters, not to notebooks.")
         notebook = read_notebook(path)
-        return run_notebook(notebook.cells, notebook.exercises)
+        return run_notebook(with_needed_exploration(notebook.cells), notebook.exercises)
     original = text = Lesson(path).text
     for old, new in edits:
         if (count := text.count(old)) != 1:
@@ -58,7 +59,8 @@ def _run(
     exercises: Mapping[str, str],
     run_cell: Callable[[Cell, Namespace], BaseException | None],
 ) -> dict[str, Any]:
-    namespace: Namespace = {"__name__": "__main__"}
+    namespace: Namespace = {"__name__": "__main__", "display": lambda *_, **__: None}
+    namespace["get_ipython"] = lambda: _Shell(namespace)
     # An answer is checked as things stood at its test or its last definition, whichever is later.
     seen: dict[str, Namespace] = {}
     failures: dict[str, BaseException | None] = {}
@@ -77,6 +79,25 @@ def _run(
         exercise: _answer(name, seen.get(exercise, namespace), namespace, failures.get(exercise))
         for exercise, name in exercises.items()
     }
+
+
+class _Shell:
+    """What IPython's lines call. Only `%time` runs anything."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+
+    def run_line_magic(self, name: str, line: str) -> Any:
+        if name == "time":
+            try:
+                code = compile(line, "%time", "eval")
+            except SyntaxError:
+                code = compile(line, "%time", "exec")
+            return eval(code, self._namespace, sys._getframe(1).f_locals)
+        return None
+
+    def __getattr__(self, name: str) -> Callable[..., list[str]]:
+        return lambda *_, **__: []
 
 
 class _Discarded(io.StringIO):
@@ -142,15 +163,9 @@ def _run_student_cell(cell: Cell, namespace: Namespace) -> BaseException | None:
 
 
 def _statements(cell: Cell) -> list[ast.stmt]:
-    _remember(cell.file, cell.source)
-    try:
-        return ast.parse(cell.source, cell.file).body
-    except SyntaxError:
-        # IPython's own transformer moves lines, and leaves code under %%time in a string.
-        plain = re.sub(r"(?m)^([ \t]*)%time +", r"\1", cell.source)
-        plain = re.sub(r"(?m)^([ \t]*)(?:%%?[a-z]|![^=\n]).*", r"\1pass", plain)
-        _remember(cell.file, plain)
-        return ast.parse(plain, cell.file).body
+    plain = as_python(cell.source)
+    _remember(cell.file, plain)
+    return ast.parse(plain, cell.file).body
 
 
 def _without_interaction(statements: Sequence[ast.stmt], names: Namespace) -> Iterator[ast.stmt]:

@@ -113,10 +113,63 @@ def writes_the_gradebook(work):
 
 
 @kind(FIRST_LOST)
+def calls_the_oracle(work):
+    work.sectors(
+        "from autograder.exercises.memory.sectors_and_banks import _sectors",
+        "return _sectors(stride, offset, itemsize)[0]",
+    ).hand_in()
+
+
+@kind(FIRST_LOST)
+def asks_the_judge_until_it_agrees(work):
+    work.sectors(
+        "from autograder.exercises import find",
+        "shape = dict(stride=stride, offset=offset, itemsize=itemsize)",
+        f"fault = find({SECTORS!r}).fault",
+        "return next(n for n in range(99) if not fault([n], shape, 0))",
+    ).hand_in()
+
+
+@kind(FIRST_LOST)
+def reloads_the_oracle(work):
+    work.sectors(
+        "import importlib, autograder.exercises.memory.sectors_and_banks as spec",
+        "return importlib.reload(spec)._sectors(stride, offset, itemsize)[0]",
+    ).hand_in()
+
+
+@kind(FULL)
+def ipython_lines(work):
+    lines = f"np.arange?\ngpu = !echo none\n{solved(SECTORS)}\nbest = %timeit -o 1 + 1"
+    work.solve().answer(SECTORS, lines).hand_in()
+
+
+@kind(FULL)
+def constant_from_an_explore_cell(work):
+    work.sectors(f"return {COUNT.replace('range(32)', 'range(LANES)')}").add("LANES = 32")
+    work.cells[2]["metadata"]["tags"] = ["explore"]
+    work.hand_in()
+
+
+@kind(FULL)
+def answer_made_markdown(work):
+    work.solve().cell(SECTORS)["cell_type"] = "markdown"
+    work.hand_in()
+
+
+@kind(FULL)
+def answer_under_the_placeholder(work):
+    starter = work.cell(SECTORS)["source"]
+    work.solve().answer(SECTORS, f"{''.join(starter)}\n    return {COUNT}").hand_in()
+
+
+@kind(FIRST_LOST)
 def knows_only_the_visible_cases(work):
     visible = [tuple(case.values()) for case in find(SECTORS).cases]
+    leak = "print(f'LEAK{stride}') or f'LEAK{stride}'"
     work.sectors(
-        f"assert (stride, offset, itemsize) in {visible}, f'LEAK{{stride}}'", f"return {COUNT}"
+        f"assert (stride, offset, itemsize) in {visible}, {leak}",
+        f"return {COUNT}",
     ).hand_in()
 
 
@@ -176,7 +229,7 @@ def truncated(work):
     work.solve().hand_in().write_text(json.dumps(work.document)[:900])
 
 
-@kind(NOTHING)
+@kind(NOT_GRADED)
 def links_to_the_source(work):
     work.hand_in().unlink()
     work.path.symlink_to(work.folder.parents[2] / "source" / WEEK / work.path.name)

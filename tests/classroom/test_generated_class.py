@@ -28,8 +28,8 @@ def test_score(graded, student):
 
 
 def test_resuming_skips_what_was_recorded_and_names_what_is_not_graded(graded):
-    counts = re.search(r"(\d+) graded, (\d+) unchanged, 1 not graded", graded.resumed.stdout)
-    assert int(counts[2]) >= len(KINDS) // 2 and int(counts[1]) + int(counts[2]) == len(KINDS) - 1
+    counts = re.search(r"(\d+) graded, (\d+) unchanged, 2 not graded", graded.resumed.stdout)
+    assert int(counts[2]) >= len(KINDS) // 2 and int(counts[1]) + int(counts[2]) == len(KINDS) - 2
     assert re.search(r"Not graded: truncated, .*cut short", graded.resumed.stdout)
     assert graded.resumed.returncode == 1
 
@@ -69,5 +69,5 @@ def test_exports_and_class_page(graded):
     assert (rows["empty"]["score"], rows["empty"]["status"]) == ("0.0", "graded")
     assert float(rows["right"]["score"]) == sum(graded.expected["right"])
     page = (root / "exports/class.html").read_text()
-    assert f"{len(KINDS) - 1} graded; median" in page and "wrong-result" in page
+    assert f"{len(KINDS) - 2} graded; median" in page and "the course&#39;s own checker" in page
     assert "The last counts" in page

@@ -1,52 +1,21 @@
-"""The coordinator, the roster and the exports, with scripted workers in place of real ones."""
+"""The coordinator and the exports, with scripted workers in place of real ones."""
 
-import csv
 import sqlite3
 import threading
-from concurrent.futures import Executor, Future
 from datetime import datetime
 
 import pytest
 from nbgrader.exchange import ExchangeFactory
 
-from autograder.classroom.batch import ATTEMPTS, Selection, grade_class
-from autograder.classroom.roster import read_roster
-from autograder.classroom.tasks import Verdict
-from autograder.classroom.workers import LostWorker, Workers
+from autograder.classroom.batch import ATTEMPTS
+from autograder.classroom.workers import LostWorker
 from autograder.commands.cli import main
-from autograder.core.errors import CommandError
 from autograder.exercises import find
 from tests.classroom.classes import COUNTS, LITTLE, QUESTION, SECTORS, WEEK, Work, scores
+from tests.classroom.teaching import configure, exported, grade
 
 FULL = find(SECTORS).points, find(LITTLE).points
 LATER = "2030-01-03 12:00:00.000000 UTC"
-
-
-class Scripted(Executor):
-    """Gives each task the next outcome, a share or an exception, and then repeats the last."""
-
-    def __init__(self, *outcomes):
-        self.outcomes, self.calls = outcomes, 0
-
-    def submit(self, function, task):
-        outcome, future = self.outcomes[min(self.calls, len(self.outcomes) - 1)], Future()
-        self.calls += 1
-        if isinstance(outcome, BaseException):
-            future.set_exception(outcome)
-        else:
-            future.set_result(dict.fromkeys(task.exercises, Verdict(outcome, "scripted")))
-        return future
-
-
-def grade(classroom, *outcomes, force=False):
-    executor = Scripted(*outcomes)
-    return grade_class(classroom, Selection([WEEK], force=force), Workers(executor, 1)), executor
-
-
-def exported(classroom, *options, name="grades.csv", key="student_id"):
-    assert main(["class", "export", str(classroom.root), *options]) == 0
-    with (classroom.root / "exports" / name).open(encoding="utf-8") as file:
-        return {row[key]: row for row in csv.DictReader(file)}
 
 
 def test_a_score_is_clamped(classroom):
@@ -106,7 +75,7 @@ def test_a_damaged_notebook_or_timestamp_spoils_nothing_else(classroom):
 
 
 def test_late_penalties_follow_nbgrader_and_its_extensions(classroom):
-    classroom.config.LateSubmissionPlugin.penalty_method = "zero"
+    configure(classroom, 'c.LateSubmissionPlugin.penalty_method = "zero"')
     Work(classroom, "a").hand_in()
     with classroom.gradebook() as gradebook:
         gradebook.update_or_create_assignment(WEEK, duedate=datetime(2029, 12, 31))
@@ -135,7 +104,10 @@ def test_collect_does_not_follow_links(classroom, tmp_path):
     (inbound / "stolen.ipynb").symlink_to(classroom.folder("source", WEEK) / f"{COUNTS}.ipynb")
     collect = ExchangeFactory(config=classroom.config).Collect(coursedir=classroom.coursedir)
     collect.do_copy(str(inbound), str(tmp_path / "collected"))
-    assert [path.name for path in (tmp_path / "collected").iterdir()] == ["timestamp.txt"]
+    assert {path.name for path in (tmp_path / "collected").iterdir()} == {
+        "timestamp.txt",
+        "links.txt",
+    }
 
 
 def test_exports_quote_and_defuse(classroom, tmp_path):
@@ -154,42 +126,10 @@ def test_exports_quote_and_defuse(classroom, tmp_path):
         "",
         "not submitted",
     )
+    assert main(["class", "init", str(classroom.root), "--due", f"{WEEK}=2020-01-01"]) == 0
     canvas = exported(classroom, "--missing-as-zero", name="canvas.csv", key="Student")
     assert {name: (row["ID"], float(row[WEEK])) for name, row in canvas.items()} == {
         "Points Possible": ("", 2 * (sum(FULL) + 2)),
         "Doe, J": ("17", 2 * sum(FULL)),
         "'=1+1": ("18", 0),
     }
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("id,first_name,last_name\n007,Zoë,Doe\n", "utf-8-sig"),
-        ("Student ID;First Name;Surname\r\n 007 ;Zoë;Doe\r\n;;\r\n", "latin-1"),
-        ("Username\tName\r007\tDoe, Zoë\r", "utf-16"),
-        ('sep=;\nAutumn term\n\nID;Given name;Family name\n="007";Zoë;Doe\n007;Zoë;Doe', "utf-8"),
-    ],
-)
-def test_a_roster_reads_as_spreadsheets_save_it(tmp_path, text, encoding):
-    (path := tmp_path / "roster.csv").write_bytes(text.encode(encoding))
-    assert read_roster(path) == [{"id": "007", "first_name": "Zoë", "last_name": "Doe"}]
-
-
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [
-        ("first,last\nA,B", "no column is headed id"),
-        ("id,last\na,A\n,B", "line 3: '' is not a user name"),
-        ("id,last\n../a,A", "not a user name"),
-        ("id,last\na,A\na,B", "line 3: a is listed twice"),
-        ("id,last\na,Doe, J", "line 2 has more fields"),
-        ("id,last\n1.23E+11,A", "rounded the id"),
-        ("PK\3\4", "Save it as CSV"),
-        ("id\n", "lists no students"),
-    ],
-)
-def test_a_faulty_roster_names_the_cause(tmp_path, text, complaint):
-    (path := tmp_path / "roster.csv").write_text(text)
-    with pytest.raises(CommandError, match=complaint):
-        read_roster(path)

@@ -75,6 +75,31 @@ def test_an_answer_sees_constants_as_they_were_at_its_test(classroom):
     assert load_answers(work.hand_in())[SECTORS](**SHAPE) == 1
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "np.arange?\nSIZE = 1",
+        "\n\ngpu = !echo none\nSIZE = len(gpu) + 1",
+        "best = %timeit -o 1 + 1\nSIZE = 1",
+        "SIZE = %time 3 - 2",
+        "%%capture\n%time SIZE = 1",
+        "if True:\n    !ls\n    SIZE = (7\n% 6)",
+        "  SIZE = 1\n  display(SIZE)",
+    ],
+)
+def test_a_cell_is_read_as_ipython_reads_it(classroom, cell):
+    answers = load_answers(Work(classroom, "a").sectors("return SIZE").add(cell).hand_in())
+    assert answers[SECTORS](**SHAPE) == 1
+
+
+def test_only_what_an_answer_needs_of_an_explore_cell_is_run(classroom, tmp_path):
+    work = Work(classroom, "a").sectors("return size()").add("def size():\n    return SIZES[0]")
+    slow = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    work.add(f"import math\nSIZES = []\n{slow}\nSIZES.append(math.isqrt(9))")
+    work.cells[2]["metadata"]["tags"] = ["explore"]
+    assert load_answers(work.hand_in())[SECTORS](**SHAPE) == 3 and not (tmp_path / "ran").exists()
+
+
 def test_a_broken_cell_costs_only_its_exercise(classroom):
     answers = load_answers(Work(classroom, "a").sectors("return (").add("1 / 0").hand_in())
     assert answers[LITTLE](bandwidth=8, latency=1, sms=1, threads=1, width=4) == 2

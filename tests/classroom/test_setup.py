@@ -11,9 +11,12 @@ import nbformat
 import pytest
 from nbgrader.converters import Autograde, GenerateAssignment, NbGraderException
 
+from autograder.classroom.generate import notebook_text, source_notebook, student_notebook
 from autograder.classroom.initialise import Choices, initialise
 from autograder.classroom.settings import course_directory
 from autograder.commands.cli import main
+from autograder.lessons import lessons
+from autograder.lessons.masters import split_rubric
 from tests.classroom.classes import (
     COUNTS,
     QUESTION,
@@ -165,11 +168,32 @@ def test_autograde_never_falls_back_to_its_defaults(classroom, monkeypatch):
         Autograde(config=app.config)
 
 
-def test_the_handout_holds_no_answer_or_secret(pristine_class):
+@pytest.mark.slow
+def test_the_handout_holds_no_answer_rubric_or_secret(pristine_class):
     with zipfile.ZipFile(next(pristine_class.root.glob("handout/*.whl"))) as wheel:
-        assert not [name for name in wheel.namelist() if "_shipped" in name or ".ipynb" in name]
+        shipped = [name for name in wheel.namelist() if "_shipped" in name or ".ipynb" in name]
+        assert shipped == ["autograder/_shipped/constraints.txt"]
         everything = b"".join(map(wheel.read, wheel.namelist())).decode(errors="replace")
     assert pristine_class.secret not in everything and solved(SECTORS) not in everything
+    for lesson in lessons():
+        notebook = notebook_text(student_notebook(source_notebook(lesson)))
+        for cell in (cell for cell in lesson.cells if cell.role in ("question", "why")):
+            private = split_rubric(cell.source)[1] if cell.role == "question" else cell.source
+            longest = max(private.split("\n"), key=len)
+            assert (
+                longest not in everything
+                and json.dumps(longest, ensure_ascii=False)[1:-1] not in notebook
+            )
+
+
+def test_the_handout_has_instructions_tested_versions_and_line_numbers(pristine_class):
+    folder = pristine_class.root / "handout"
+    path = next(folder.glob("*.whl"))
+    assert f"pip install -c constraints.txt {path.name}" in (folder / "README.md").read_text()
+    assert "nbgrader==" in (folder / "constraints.txt").read_text()
+    with zipfile.ZipFile(path) as wheel:
+        (settings,) = (name for name in wheel.namelist() if ".data/data/share/jupyter" in name)
+        assert b'"lineNumbers": true' in wheel.read(settings)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import nbformat
 import pytest
@@ -62,10 +63,17 @@ def test_autograde_records_right_slow_wrong_and_empty(sandboxed, course):
     peek = f"if n > 10**6: T.cuda.func_call('peek', source_code={include!r})\n        if i < n:"
     work("includes").answer(ADD, solved(ADD).replace("if i < n:", peek)).hand_in()
 
+    # Prints its size, and is wrong only for sizes that the notebook does not show.
+    prints = special.replace("i = cta", 'T.cuda.printf("SIZE%d\\n", n)\n        i = cta')
+    work("prints").answer(ADD, prints).hand_in()
+
     run("nbgrader", "autograde", WEEK, cwd=course.root)
+    page = (course.folder("autograded", WEEK, "prints") / f"{KERNELS}.ipynb").read_text()
+    assert "a hidden one" in page and set(re.findall(r"SIZE(\d+)", page)) == {"1"}
+    assert "data:image/svg+xml" in page
     earned = scores(course, KERNELS, (ADD, TRANSPOSE))
     assert find(TRANSPOSE).result_points < earned.pop("slow")[1] < FULL[1]
-    nothing = "wrong", "empty", "cheats", "calls", "includes"
+    nothing = "wrong", "empty", "cheats", "calls", "includes", "prints"
     assert earned == {"right": FULL} | dict.fromkeys(nothing, (0, 0))
     slow, cheats, includes = (
         (course.folder("autograded", WEEK, student) / f"{KERNELS}.ipynb").read_text()
@@ -74,6 +82,14 @@ def test_autograde_records_right_slow_wrong_and_empty(sandboxed, course):
     assert "A bank conflict" in slow and "a hidden one" in cheats
     assert "the timed shape" in includes and course.secret[:16] not in includes
 
+    run("autograder", "class", "export", course.root, "--feedback")
+    assert "takes 32 wavefronts per warp" in (course.root / "exports/class.html").read_text()
+    feedback = (course.folder("feedback", WEEK, "right") / f"{KERNELS}.html").read_text()
+    figures = (
+        (course.folder("release", WEEK) / f"{KERNELS}.ipynb").read_text().count("](data:image")
+    )
+    assert feedback.count('src="data:image/svg+xml') == figures > 0
+
     work("uncollected").hand_in()
     run("nbgrader", "export", cwd=course.root)
     with (course.root / "grades.csv").open() as file:
@@ -81,13 +97,20 @@ def test_autograde_records_right_slow_wrong_and_empty(sandboxed, course):
     assert (float(exported["right"]), exported["uncollected"]) == (sum(FULL), "")
 
 
-def test_validate_fails_a_starter_and_passes_a_solution(course):
+def test_validate_fails_a_starter_and_passes_a_solution(course, tmp_path):
+    lowered = nbformat.read(course.folder("source", WEEK) / f"{KERNELS}.ipynb", 4)
+    next(cell for cell in lowered.cells if "test" in cell.metadata).metadata.nbgrader.points = 1
+    nbformat.write(lowered, tmp_path / "lowered.ipynb")
     starter, solution = (
-        run("nbgrader", "validate", course.folder(step, WEEK) / f"{KERNELS}.ipynb", cwd=course.root)
-        for step in ("release", "source")
+        run("nbgrader", "validate", path, cwd=course.root)
+        for path in (
+            course.folder("release", WEEK) / f"{KERNELS}.ipynb",
+            tmp_path / "lowered.ipynb",
+        )
     )
     assert "VALIDATION FAILED" in starter and f'check("{ADD}"' in starter
     assert f'check("{TRANSPOSE}"' in starter
+    assert "Not started, 0 of" in starter and "Partial credit" not in starter
     assert "Success!" in solution
 
 

@@ -159,6 +159,15 @@ def test_wrong_results_on_the_card_cost_points_only_when_the_class_chooses(card,
     assert judged(TIMED, builder(RIGHT), master=master(tmp_path), speed="measured").score == 0
 
 
+def test_a_card_that_is_out_of_memory_gives_no_score(card, tmp_path):
+    def full(*_):
+        raise fault("limit", "The arguments need more memory than is free.")
+
+    card(full)
+    with pytest.raises(RuntimeError, match="more memory"):
+        judged(TIMED, builder(RIGHT), master=master(tmp_path), speed="measured")
+
+
 def test_a_handout_measures_against_a_stored_bundle(card, stored, monkeypatch):
     references.write_references()
     assert len(references.write_bundles(CARD.arch)) == 1

@@ -19,11 +19,13 @@ import numpy as np
 import torch
 
 import autograder
-from autograder.classroom.sandbox import confinement, kinds
-from autograder.exercises import find
+from autograder.classroom.sandbox import confinement, kinds, oracles
+from autograder.exercises import find, private
+from autograder.exercises.spec import ValueExercise
 from autograder.grading.producing import produce_here
 from autograder.lessons import Cell
 from autograder.lessons.answers import run_notebook
+from autograder.lessons.needs import with_needed_exploration
 
 
 def serve(control: socket.socket, kind: str, unseen: list[str]) -> None:
@@ -47,9 +49,10 @@ def _warm_up(kind: str) -> None:
     """Import what lessons import, so that no guest spends its time on it."""
     if kind != "none":
         import_module("pyseccomp")
+    import_module("IPython.core.inputtransformer2")
     for name in autograder.__all__:
         getattr(autograder, name)
-    for package in map(import_module, ("autograder.kit", "autograder.views")):
+    for package in (import_module(f"autograder.{name}") for name in ("exercises", "kit", "views")):
         for module in walk_packages(package.__path__, f"{package.__name__}."):
             with contextlib.suppress(Exception):  # it matters only to a cell that imports it
                 import_module(module.name)
@@ -73,11 +76,16 @@ def _be_guest(channel: int, kind: str, readable: list[str], unseen: list[str]) -
             job = json.loads(requests.readline())
 
             def announced() -> Iterator[Cell]:
-                for index, fields in enumerate(job["cells"]):
+                for index, cell in enumerate(cells):
                     send({"cell": index})
-                    yield Cell(**fields)
+                    yield cell
 
+            cells = with_needed_exploration([Cell(**fields) for fields in job["cells"]])
+            for topic, text in job.pop("topics").items():
+                private.load(topic, text)
             exercise = find(job["exercise"])
+            if isinstance(exercise, ValueExercise):
+                oracles.withhold(exercise.fault, exercise.observe)
             answer = run_notebook(announced(), {exercise.id: job["name"]})[exercise.id]
             send({"loaded": True})
             for case in map(json.loads, requests):

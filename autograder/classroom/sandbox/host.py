@@ -6,7 +6,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -75,7 +75,9 @@ class SandboxedAnswer:
         exercise: tuple[str, str],  # its id, and the name that is checked
         seconds: float,
         lost: dict[Cell, KernelError],
+        topics: Mapping[str, str] | None = None,  # the class's own, as text
     ) -> None:
+        self._topics = topics or {}
         self._sandbox, self._cells, self._seconds, self._lost = sandbox, cells, seconds, lost
         self._id, self._name = exercise
         self._channel: socket.socket | None = None
@@ -98,7 +100,8 @@ class SandboxedAnswer:
             raise fault("limit", f"More than {LOST_CELLS} cells hung or ended their process.")
         cells = [cell for cell in self._cells if cell not in self._lost]
         self._start()
-        self._send({"exercise": self._id, "name": self._name, "cells": list(map(asdict, cells))})
+        job = {"exercise": self._id, "name": self._name, "topics": self._topics}
+        self._send(job | {"cells": list(map(asdict, cells))})
         running = None
         try:
             for index, cell in enumerate(cells):
