@@ -1,5 +1,6 @@
 """Answers that are not where the check looks for them. Each is put right, or held for a person."""
 
+import ast
 import contextlib
 import re
 import sys
@@ -101,7 +102,7 @@ def written_answer(place: int, cells: list[Cell], template: Template) -> list[in
     def stray(index: int) -> bool:
         cell = cells[index]
         taken = cell.role in ("answer", "question") or cell.name in template.points
-        return template.is_own(cell) and not taken
+        return template.is_own(cell) and not taken and not _is_program(cell)
 
     below = place + 1
     while below < len(cells) and (stray(below) or not cells[below].source.strip()):
@@ -109,6 +110,16 @@ def written_answer(place: int, cells: list[Cell], template: Template) -> list[in
     if template.is_own(cells[place]):
         return [place]
     return [i for i in range(max(place - 1, 0), below) if i != place and stray(i)]
+
+
+def _is_program(cell: Cell) -> bool:
+    """Jupyter's new cells are code, so prose turns up in them: bare, quoted or as comments."""
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        nodes = ast.walk(ast.parse(cell.source)) if cell.kind == "code" else ()
+        return any(
+            isinstance(node, ast.Assign | ast.Call | ast.FunctionDef | ast.alias) for node in nodes
+        )
+    return False
 
 
 def has_loose_prose(cells: list[Cell], template: Template) -> bool:

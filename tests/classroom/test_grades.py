@@ -140,6 +140,7 @@ def test_a_misplaced_answer_is_held(classroom):
 
     work = Work(classroom, "below")
     work.add("One for each lane.", at=len(work.cells), kind="markdown").hand_in()
+    Work(classroom, "comment").add("# One for each lane.", at=99).hand_in()
     Work(classroom, "prose").add(solved(SECTORS), kind="markdown").hand_in()
     hand_in("zipped", "work.zip").path.unlink()
     hand_in("script", "mine.py", solved(SECTORS)).answer(LITTLE, solved(LITTLE)).hand_in()
@@ -149,6 +150,7 @@ def test_a_misplaced_answer_is_held(classroom):
     rows = exported(classroom)
     assert {id: row["status"] for id, row in rows.items()} == {
         "below": "awaiting marks",
+        "comment": "awaiting marks",
         "extra": "graded",
         **dict.fromkeys(("prose", "zipped", "script", "helper"), "not graded"),
     }

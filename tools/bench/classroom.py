@@ -1,13 +1,17 @@
-"""Grading a class. `tests/classroom/benchmark.py` makes the result, from the tests' hand-ins."""
+"""Grading a class. `python -m tools.bench.classroom NAME` makes one row, and only prints it."""
 
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tools.bench import markdown_table
 
 TITLE = "Grading a class"
 _METHOD = """
-`./run python -m tests.classroom.benchmark` grades generated classes with `class grade`, in the
-sandbox, and keeps a row only if every score is the expected one. Processor time and memory (PSS,
+Generated classes are graded with `class grade`, in the
+sandbox, and a row is kept only if every score is the expected one. Processor time and memory (PSS,
 sampled each second) cover all of its processes. The peak depends on whether two kernel checks
 coincide, which is likelier in a large class. No process grows with the class: the coordinator holds
 103 MiB throughout the run of 300.
@@ -18,6 +22,18 @@ of them with a slow transpose. The time limit is 10 s. A worker and then the coo
 on the way. In the `gemm` class everyone hands in right answers to four rungs, which cost most to
 grade; no result is shared between students.
 """
+
+
+def run(names: Sequence[str] = ("mixed-30", "mixed-300", "gemm-30")) -> dict[str, Any]:
+    from tools.bench._classes import gemm_class, mixed_class
+
+    result = {}
+    for name in names:
+        kind, _, students = name.partition("-")
+        with tempfile.TemporaryDirectory() as folder:
+            grade = {"mixed": mixed_class, "gemm": gemm_class}[kind]
+            result[name] = grade(int(students), Path(folder))
+    return result
 
 
 def table(result: dict[str, Any]) -> str:
@@ -31,3 +47,7 @@ def table(result: dict[str, Any]) -> str:
     }
     rows = [[name, *(run[key] for key in columns.values())] for name, run in sorted(result.items())]
     return f"{markdown_table(['Class', *columns], rows)}\n{_METHOD}"
+
+
+if __name__ == "__main__":
+    print(run(sys.argv[1:]))

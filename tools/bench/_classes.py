@@ -1,19 +1,14 @@
-"""`python -m tests.classroom.benchmark [NAME ...]`: the grading figures in docs/benchmarks.md.
-
-Linux only. Each run must give exactly the expected scores before its figures are kept.
-"""
+"""The classes that `bench classroom` grades, made of the tests' hand-ins. Linux only."""
 
 import contextlib
 import ctypes
-import json
 import os
 import resource
-import sys
-import tempfile
 import threading
 import time
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -33,28 +28,26 @@ from tests.classroom.classes import (
     solved,
 )
 from tests.classroom.generated import generate, grade_with_kills
-from tools.bench import DOCS
 
-RESULT = DOCS / "results" / "classroom.json"
+Figures = dict[str, Any]
 _SET_CHILD_SUBREAPER = 36
 
 
 @contextlib.contextmanager
-def metered(figures):
+def metered(figures: Figures) -> Iterator[None]:
     """Wall time, and the processor time and peak memory of every process started inside."""
-    ctypes.CDLL(None).prctl(
-        _SET_CHILD_SUBREAPER, 1, 0, 0, 0
-    )  # a killed parent's children count too
+    # So that a killed parent's children count too.
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     done, memory, loads = threading.Event(), [0], []
 
-    def sample():
+    def sample() -> None:
         while not done.wait(1):
             with contextlib.suppress(psutil.Error):
                 family = psutil.Process().children(recursive=True)
                 memory.append(sum(process.memory_full_info().pss for process in family))
             loads.append(os.getloadavg()[0])
 
-    def used():
+    def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     began, before = time.monotonic(), used()
@@ -73,7 +66,7 @@ def metered(figures):
     )
 
 
-def mixed_class(students, folder):
+def mixed_class(students: int, folder: Path) -> Figures:
     """One student in fifteen also hands in the kernels, half of them with the slow transpose."""
     classroom = new_class(folder, kernels=True, seconds=10)
     expected = generate(classroom, students)
@@ -86,7 +79,7 @@ def mixed_class(students, folder):
             work.answer(TRANSPOSE, solved(TRANSPOSE).replace(*conflict))
         work.add(f"STUDENT = {number}").hand_in()
         kernels[student] = find(ADD).points, slow if number % 2 else find(TRANSPOSE).points
-    figures = {"students": students, "exercises": 4, "kills": 2}
+    figures: Figures = {"students": students, "exercises": 4, "kills": 2}
     with metered(figures):
         grade_with_kills(classroom, 2 * students)
     assert 0 < slow < find(TRANSPOSE).points
@@ -95,7 +88,7 @@ def mixed_class(students, folder):
     return figures
 
 
-def gemm_class(students, folder):
+def gemm_class(students: int, folder: Path) -> Figures:
     """Right answers, which cost most. No result is shared between students."""
     rungs = ["gemm.tma", "gemm.pipeline", "gemm.persistent", "gemm.specialise"]
     names = sorted({lesson_of(rung).name for rung in rungs})
@@ -107,25 +100,10 @@ def gemm_class(students, folder):
             for exercise in exercises:
                 work.answer(exercise, solved(exercise))
             work.hand_in()
-    figures = {"students": students, "exercises": len(rungs), "kills": 0, "rungs": rungs}
+    figures: Figures = {"students": students, "exercises": len(rungs), "kills": 0, "rungs": rungs}
     with metered(figures):
         run("autograder", "class", "grade", classroom.root)
     for name, exercises in graded.items():
         full = tuple(find(exercise).points for exercise in exercises)
         assert list(scores(classroom, name, exercises).values()) == [full] * students
     return figures
-
-
-RUNS = {
-    "mixed-30": partial(mixed_class, 30),
-    "mixed-300": partial(mixed_class, 300),
-    "gemm-30": partial(gemm_class, 30),
-}
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or RUNS:
-        with tempfile.TemporaryDirectory() as folder:
-            figures = RUNS[name](Path(folder))
-        print(name, figures)
-        kept = json.loads(RESULT.read_bytes()) if RESULT.exists() else {}
-        RESULT.write_text(json.dumps(kept | {name: figures}, indent=1) + "\n")
