@@ -54,7 +54,7 @@ def page() -> str:
 
 
 def _names() -> list[str]:
-    return [module.name for module in iter_modules(__path__)]
+    return [module.name for module in iter_modules(__path__) if module.name[0] != "_"]
 
 
 def _module(name: str) -> Any:
