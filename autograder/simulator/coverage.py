@@ -9,6 +9,8 @@ from autograder.core.findings import Finding, fault
 from autograder.isa import control
 from autograder.isa.forms import IllegalForm, UnmodelledForm
 from autograder.simulator.arguments import unmodelled_part
+from autograder.simulator.instructions import handler_for
+from autograder.simulator.instructions.registry import refuse
 from autograder.simulator.machine import special_register
 
 
@@ -30,7 +32,7 @@ def _finding(op: Instruction, what: str) -> Finding:
 
 def _gaps(program: Program, op: Instruction) -> Iterator[str]:
     spelt, plan = f"`{op.record.spelt(op.modifiers)}`", program.plan
-    if not op.record.is_modelled:
+    if handler_for(op) is refuse:
         yield spelt
     elif op.record in control.SPECIAL:
         name = op.modifiers["name"]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import eq, ge, gt, le, lt
 from typing import Any, NoReturn
 
 import numpy as np
@@ -38,6 +39,11 @@ from autograder.simulator.usage import Ledger, tally
 from autograder.simulator.verdicts import Verdicts
 
 LANES = np.arange(32)
+# As int32, which is how `T.cuda.mov_sreg` gives them
+_LANE_MASKS = {
+    f"lanemask_{test.__name__}": test(LANES, LANES[:, None]) @ np.r_[1 << LANES[:31], -(1 << 31)]
+    for test in (eq, lt, le, gt, ge)
+}
 MAX_TRACE = 20_000
 # A step is about a microsecond of simulation.
 MAX_WARP_STEPS = 2_500_000
@@ -50,6 +56,7 @@ def special_register(program: Program, name: str, cluster: Any, rank: int, warp:
     thread = warp * 32 + LANES
     fixed = {"thread_rank": thread, "laneid": LANES, "warpid": warp, "cluster_ctarank": rank}
     fixed |= {"shared_base": rank << RANK_SHIFT, "cluster_nctarank": program.cluster_size}
+    fixed |= _LANE_MASKS
     group, _, axis_name = name.partition(".")
     if axis_name not in ("x", "y", "z"):
         return fixed.get(name)

@@ -169,3 +169,30 @@ def test_a_changed_map_needs_both_fences(fence):
     finding = the_finding(kernels.row_pairs(**{fence: False}), *arguments)
     assert (finding.kind, finding.rule) == ("missing-fence", "tensormap-fence")
     assert f"no {fence} between" in finding.message
+
+
+def test_a_cluster_has_at_most_16_ctas():
+    x, y = numbers(32, 32), np.zeros((32, 32), np.float32)
+    assert not run(kernels.ring_of(16), x, y).findings
+    assert np.array_equal(y, np.roll(x.reshape(2, 16, 32), -1, axis=1).reshape(32, 32))
+    assert the_finding(kernels.ring_of(17), numbers(34, 32), numbers(34, 32)).kind == "resources"
+
+
+def test_lane_masks():
+    @T.prim_func
+    def kernel(Y: T.Buffer((2, 32), "uint32")):
+        T.device_entry()
+        t = T.thread_id([32])
+        Y[0, t] = T.Cast("uint32", T.cuda.mov_sreg(32, "lanemask_lt"))
+        Y[1, t] = T.Cast("uint32", T.cuda.mov_sreg(32, "lanemask_ge"))
+
+    y = np.zeros((2, 32), np.uint32)
+    assert not run(kernel, y).findings
+    assert y.tolist() == [[2**t - 1 for t in range(32)], [2**32 - 2**t for t in range(32)]]
+
+
+@pytest.mark.parametrize("half", ["acquire", "release"])
+def test_the_half_that_the_ticket_lacks_is_named(half):
+    finding = the_finding(kernels.last_cta_sums(4, **{half: False}), numbers(4, 64), numbers(1))
+    assert finding.kind == "race"
+    assert f"{half} is missing" in finding.message

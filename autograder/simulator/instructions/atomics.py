@@ -19,7 +19,7 @@ from autograder.simulator.instructions.addressing import (
     stacked,
 )
 from autograder.simulator.instructions.fences import observe, publish
-from autograder.simulator.instructions.registry import instruction, unsupported
+from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Wait, Warp
 
 _HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "bfloat16"}
@@ -51,13 +51,11 @@ def poll_memory(warp: Warp, op: Instruction, addresses: Any) -> Wait:
     return OnOtherClusters(op, lambda: True, state, lambda: advice, polling=True, address=address)
 
 
-@instruction(ATOMIC, REDUCTION)
+@instruction(ATOMIC, REDUCTION, unless=["b128"])
 def atomic(
     warp: Warp, op: Instruction, addr: Any, value: Any, compare: Any = 0
 ) -> Generator[Wait, None, Any]:
     dtype, token = op.types["value"], op.modifiers.get("type", "")
-    if token == "b128":
-        raise unsupported(warp, op)
     arithmetic = numpy_type(_HALVES.get(token) or _SIGNEDNESS.get(token) or dtype)
     values = value if isinstance(value, list) else [value]
     width = BITS[dtype] // 8 * len(values)

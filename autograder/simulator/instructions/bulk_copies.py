@@ -188,7 +188,12 @@ def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, sl
     return memory, _run(address - base, size)
 
 
-@instruction(copies.BULK_LOAD, copies.BULK_BETWEEN_CTAS, copies.BULK_REDUCE_BETWEEN_CTAS)
+@instruction(
+    copies.BULK_LOAD,
+    copies.BULK_BETWEEN_CTAS,
+    copies.BULK_REDUCE_BETWEEN_CTAS,
+    unless=["ignore_oob"],
+)
 def copy_to_shared(
     warp: Warp,
     op: Instruction,
@@ -198,8 +203,6 @@ def copy_to_shared(
     mbar: Any,
     cta_mask: Any = None,
 ) -> None:
-    if op.modifiers.get("ignore_oob"):
-        raise unsupported(warp, op)
     mask = -1 if cta_mask is None else listed(cta_mask)[0]
     for _, target, source, length, signal, ctas in warp.each(dst_mem, src_mem, size, mbar, mask):
         memory, rows = _span(warp, op, source, length)
@@ -217,10 +220,8 @@ def copy_to_shared(
         usage.moved(warp, op, length, memory.name_at(rows.start * CHUNK), **detail)
 
 
-@instruction(copies.BULK_STORE, copies.BULK_REDUCE)
+@instruction(copies.BULK_STORE, copies.BULK_REDUCE, unless=["cp_mask"])
 def copy_to_global(warp: Warp, op: Instruction, dst_mem: Any, src_mem: Any, size: Any) -> None:
-    if op.modifiers.get("cp_mask"):
-        raise unsupported(warp, op)
     for lane, target, source, length in warp.each(dst_mem, src_mem, size):
         reading, writing = _store_events(warp, op, lane)
         (shared, rows), (memory, out) = (

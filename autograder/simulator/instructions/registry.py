@@ -1,6 +1,6 @@
 """Which function runs which instruction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from autograder.compiler.program import Instruction
@@ -11,16 +11,19 @@ from autograder.simulator import wording
 from autograder.simulator.translate import Handler
 
 HANDLERS: dict[Record, Handler] = {}
+_GAPS: dict[Record, Collection[str]] = {}
 
 
-def instruction(*groups: Group) -> Callable[[Handler], Handler]:
+def instruction(*groups: Group, unless: Collection[str] = ()) -> Callable[[Handler], Handler]:
     """Register `handler(warp, instruction, **operands)` for groups of records from `isa`.
 
     It names the operands it wants and returns the results. One that can block is a generator.
+    `unless` lists the modifiers, as PTX spells them, with which it is not modelled.
     """
 
     def register(handler: Handler) -> Handler:
         HANDLERS.update({record: handler for group in groups for record in group})
+        _GAPS.update({record: unless for group in groups for record in group})
         return handler
 
     return register
@@ -48,4 +51,7 @@ def refuse(warp: Any, op: Instruction) -> NoReturn:
 
 
 def handler_for(op: Instruction) -> Handler:
+    gaps = _GAPS.get(op.record, ())
+    if any(modifier in gaps for modifier in op.modifiers.values() if isinstance(modifier, str)):
+        return refuse
     return HANDLERS.get(op.record, refuse)

@@ -86,11 +86,11 @@ _REDUCTIONS: dict[str, Any] = {"add": np.add, "min": np.fmin, "max": np.fmax}
 _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
-@instruction(synchronisation.WARP_REDUCE)
+@instruction(synchronisation.WARP_REDUCE, unless=["abs", "NaN"])
 def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "a warp reduction", membermask)
-    if op.modifiers.get("abs") or op.modifiers.get("nan") or _is_varying(membermask):
-        raise unsupported(warp, op)
+    if _is_varying(membermask):
+        raise unsupported(warp, op, "with a mask that differs between lanes")
     warp.record(op, "redux")
     name, dtype = op.modifiers["op"], op.types["a"]
     values, members = np.broadcast_arrays(a, _running(warp))
