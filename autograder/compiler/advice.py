@@ -42,6 +42,12 @@ SLIPS = (
         line=r"allocated_addr\s*=\s*\w+\[",
     ),
     Slip(
+        r"extent of an IterVar \(int64\)",
+        "An extent of the grid must be an int32. Declare the size with `T.int32()`, or write "
+        '`T.Cast("int32", n)`.',
+        line=r"T\.(?:cta|thread)_id",
+    ),
+    Slip(
         r"'TensorLoad' object has no attribute 'dtype'",
         "`T.cuda.wgmma.noop_barrier(r)` fails in this version of TVM. "
         "`T.ptx.mov.b32(r, r)` does the same job.",

@@ -78,7 +78,9 @@ def read(
     functions = distinctly_named(functions_of(kernel))
     if not functions:
         kind = type(kernel.func).__name__
-        raise fault("bad-arguments", f"Expected a kernel (a PrimFunc), but this is a {kind}.")
+        advice = " Its functions have no order: pass them to `chain`." * (kind == "IRModule")
+        message = f"Expected a kernel (a PrimFunc), but this is a {kind}.{advice}"
+        raise fault("bad-arguments", message)
     speed_up_parser()
     markers: list[Location | None] = []
     hosts, devices = [], dict[str, Any]()

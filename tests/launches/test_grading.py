@@ -18,6 +18,7 @@ from tests.launches.kernels import DEPENDENT
 
 pytestmark = pytest.mark.slow
 SPLITS = 4
+REDUCE = "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group"
 ROW_SUMS = KernelExercise(
     id="memory.toy_row_sums",
     title="Row sums",
@@ -139,3 +140,55 @@ def test_one_launch_may_take_its_grid_from_the_arguments():
 
     report = judged(replace(ROW_SUMS, timed={"_rows": 5000}), lambda: kernel)
     assert report.score == 3 and report.estimate.launch.ctas == 5000
+
+
+def split_by_tma(cheats=False):
+    """The copy engine adds each quarter of 8 rows of X to Y, which a first launch clears."""
+
+    @T.prim_func
+    def clear(y: T.handle):
+        rows = T.int32()
+        Y = T.match_buffer(y, (rows, 32), "float32")
+        T.device_entry()
+        cta = T.cta_id([T.ceildiv(rows, 4)])
+        t = T.thread_id([128])
+        if cta * 4 + t // 32 < rows:
+            Y[cta * 4 + t // 32, t % 32] = T.Select(rows > 99, T.float32(cheats), 0.0)
+
+    @T.prim_func
+    def add(x: T.handle, y: T.handle):
+        rows = T.int32()
+        X = T.match_buffer(x, (rows, SPLITS * 32), "float32")
+        Y = T.match_buffer(y, (rows, 32), "float32")
+        sums: T.let[T.handle("tensormap")] = T.tvm_stack_alloca("tensormap", 1)
+        T.call_packed(
+            "runtime.cuTensorMapEncodeTiled",
+            *(sums, "float32", 2, Y.data, 32, rows, 128, 32, 8, 1, 1, 0, 0, 0, 0),
+        )
+        T.device_entry()
+        block, part = T.cta_id([T.ceildiv(rows, 8), SPLITS])
+        t = T.thread_id([256])
+        tile = T.alloc_buffer((8, 32), "float32", scope="shared", align=128)
+        row = T.min(block * 8 + t // 32, rows - 1)
+        tile[t // 32, t % 32] = X[row, part * 32 + t % 32]
+        T.ptx["fence.proxy.async.shared::cta"]()
+        T.cuda.cta_sync()
+        if t == 0:
+            T.ptx[REDUCE](T.address_of(sums), 0, block * 8, tile.ptr_to([0, 0]))
+            T.ptx["cp.async.bulk.commit_group"]()
+            T.ptx["cp.async.bulk.wait_group"](0)
+
+    return chain(clear, add, arguments=["X", "Y"])
+
+
+@pytest.mark.parametrize("cheats", [False, True])
+def test_splits_may_meet_in_a_reducing_copy(cheats):
+    changes = {
+        "arguments": lambda shape, generator: (
+            ROW_SUMS.arguments(shape, generator) | {"Y": torch.empty(shape["_rows"], 32)}
+        ),
+        "oracle": lambda tensors, shape, rows: {"Y": tensors["X"][rows].view(-1, 4, 32).sum(1)},
+    }
+    report = judged(ROW_SUMS, lambda: split_by_tma(cheats), changes)
+    assert report.score == (0 if cheats else 3), str(report)
+    assert ("at the timed shape" in str(report)) == cheats

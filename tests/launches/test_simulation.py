@@ -196,3 +196,22 @@ def test_the_half_that_the_ticket_lacks_is_named(half):
     finding = the_finding(kernels.last_cta_sums(4, **{half: False}), numbers(4, 64), numbers(1))
     assert finding.kind == "race"
     assert f"{half} is missing" in finding.message
+
+
+def test_a_64_bit_size_sizes_the_grid_through_a_cast():
+    def doubling(extent):
+        @T.prim_func
+        def kernel(x: T.handle):
+            n = T.int64()
+            X = T.match_buffer(x, (n, 32), "float32")
+            T.device_entry()
+            cta = T.cta_id([extent(n)])
+            t = T.thread_id([32])
+            X[cta, t] = 2 * X[cta, t]
+
+        return kernel
+
+    x = np.ones((3, 32), np.float32)
+    assert '`T.Cast("int32", n)`' in simulate(doubling(lambda n: n), x).findings[0].message
+    assert not run(doubling(lambda n: T.Cast("int32", n)), x).findings
+    assert (x == 2).all()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tools.library.cases.case import Case, close, their_benchmark
 from tools.library.cases.gemms import with_their_oracle
+from tools.library.formats import E4M3
 from tools.library.running import Named
 
 
@@ -39,8 +40,42 @@ def _backward(module: ModuleType, options: Named) -> None:
         close(data[f"d{name}"], leaf.grad, torch.bfloat16)  # P and dS are rounded on the way
 
 
+def _decode(module: ModuleType, options: Named) -> None:
+    """A cached token is 512 FP8 values, a scale for each 128 of them, and 64 bfloat16 values."""
+    data = module.prepare_data(**options)
+    module._launch_tirx(data, module._compile_decode_kernels(**options))
+    tokens = data["kv"].view(torch.uint8).reshape(-1, 656)[data["indices"].flatten().long()]
+    values, scales, rotary = (part.contiguous() for part in tokens.split([512, 16, 128], 1))
+    v = values.view(E4M3).double() * scales.view(torch.float32).repeat_interleave(128, 1)
+    k = torch.cat([v, rotary.view(torch.bfloat16)], 1)
+    scores = data["q"][0, 0].double() @ k.T * data["sm_scale"]
+    kept = torch.sigmoid(scores.logsumexp(1) - data["attn_sink"])
+    close(data["out"], kept[:, None] * scores.softmax(1) @ v)
+
+
+def _block_sparse(module: ModuleType, options: Named) -> None:
+    from tirx_kernels.runner import compile_kernel
+
+    data = module.prepare_data(**options)
+    module._tirx_launch(compile_kernel(module.get_kernel(**options)), data)()
+    close(data["tirx"]["out"], module._oracle(data)[0])
+
+
 _SPARSE = {"s_q": 2, "s_kv": 512, "topk": 256}
 CASES = [
+    Case(
+        "sparse_flashmla_decode_head64",
+        "deepseek_v4_v32_b128_sq2_sk32768_topk2048_p64",
+        {"b": 1, "s_q": 1, "s_kv": 512, "topk": 256, "is_varlen": False},
+        host=_decode,
+    ),
+    Case(
+        "cudnn_sm100_bsa_forward_blk128",
+        "c_bf16_d128_mha_sq1_skv256_kv2_mask",
+        {"seqlen_q": 130},
+        host=_block_sparse,
+    ),
+    Case("cudnn_sm100_bsa_forward_combine_blk64", "b1_h1_sq15_s2", host=_block_sparse),
     Case(
         "flash_attention4",
         "s1024_h32kv4_causal",

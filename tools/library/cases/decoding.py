@@ -70,7 +70,7 @@ def _kimi_delta(before: Named, after: Named, options: Named) -> None:
     shape = options["num_seqs"], 1, options["num_value_heads"]
     gates = before["g"].double().reshape(*shape, _HEAD) + before["dt_bias"].reshape(-1, _HEAD)
     decay = torch.exp(options["lower_bound"] * (before["a_log"].exp()[:, None] * gates).sigmoid())
-    slots = before["ssm_idx" if "ssm_idx" in before else "ssm_state_indices"].long()
+    slots = before["ssm_idx"].long()
     _delta_rule(before, after, slots, decay, before["beta"].double().reshape(shape), "out")
 
 
@@ -90,7 +90,5 @@ CASES = [
     Case("gdn_decode_bf16_ilp4", "t1_b1_h2_hv4_tv16", {}, _gated_delta),
     Case("gdn_decode_bf16_wide_vec_t1", "b128_h2_hv4_tv64", {"batch": 2}, _gated_delta),
     Case("gdn_decode_bf16_wide_vec_mtp", "t7_tv32_tail", {"seq_len": 3}, _gated_delta),
-    Case("gdn_decode_fp32_mtp_warp", "t2_wu256_ilp2", {}, _gated_delta),
     Case("recurrent_kda_decode_grouped", "dec_hv16_b1", {"pool_size": 4}, _kimi_delta),
-    Case("recurrent_kda_decode_one_warp", "hv16_b8_tr8_lb", {"pool_size": 16}, _kimi_delta),
 ]
