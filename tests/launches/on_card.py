@@ -1,10 +1,17 @@
-"""Kernels whose outputs and times are recorded on a card. Each one's last argument comes back."""
+"""Kernels whose outputs and times are recorded on a card. Each one's last argument comes back.
 
+python -m tests.launches.on_card JOBS                 # anywhere
+python -m autograder.gpu JOBS launches.json           # on a Hopper card
+"""
+
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from autograder.gpu.jobs import Output
+from autograder.gpu.jobs import Job, Output
+from autograder.grading.measuring import bundle
 from tests.launches import kernels
 
 
@@ -38,6 +45,7 @@ RESULTS = {
     "waiting by wait_until": lambda: _rows(kernels.suffix_sums(6, "wait_until"), 6, 32),
     "a map changed in global memory": partial(_maps, "global"),
     "a map changed in shared memory": partial(_maps, "shared"),
+    "9 launches triggered": partial(_passes, 9, "triggered"),
     "clusters of 16": lambda: _rows(kernels.ring_of(16), 32, 32),
 }
 TIMES = {
@@ -49,3 +57,8 @@ TIMES = {
     },
     **{f"{steps} grid barriers": partial(_rotation, steps) for steps in (2, 22)},
 }
+
+if __name__ == "__main__":
+    for name, make in (RESULTS | TIMES).items():
+        kernel, arguments = make()
+        Job(bundle(kernel, "sm_90a"), arguments).save(Path(sys.argv[1], f"{name}.job"))

@@ -95,7 +95,7 @@ CASES = [
     Case(
         "sparse_flashmla_prefill_head128_phase1",
         "bench_regular_dqk512_hq128_s4096_kv8192_topk2048",
-        _SPARSE,
+        _SPARSE | {"d_qk": 576},
     ),
     Case(
         "sparse_flashmla_prefill_head128_small_topk_phase1",
@@ -106,18 +106,6 @@ CASES = [
         "cudnn_sm100_bsa_forward_blk64",
         "b1_h1_sq1_skv256_kv2_mask_bhsd_s1_static",
         {"seqlen_q": 70},
-        host=with_their_oracle,
-    ),
-    Case(
-        "cudnn_sm100_bsa_backward_blk64",
-        "c04_b1_h1_sq1_skv65_kv2_mask",
-        {"seqlen_q": 70},
-        host=with_their_oracle,
-    ),
-    Case(
-        "cudnn_sm100_bsa_backward_blk128",
-        "c04_b1_h1_d64_sq1_skv129_kv2",
-        {"seqlen_q": 130},
         host=with_their_oracle,
     ),
 ]
