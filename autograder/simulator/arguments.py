@@ -167,10 +167,6 @@ def unmodelled_part(given: Encoding) -> str:
     steps = (step for step in given.element_strides if isinstance(step, int))
     if given.interleave or given.swizzle not in _PATTERNS or set(steps) - {1}:
         return "with an interleaved, strided or byte-flipped tensor map"
-    bits = 4 if given.dtype == "16u4_align8b" else BITS[_element(given)]
-    width, swizzle = given.box[0] if given.box else 0, _PATTERNS[given.swizzle][0]
-    if isinstance(width, int) and width * bits % 128 == 0 and 0 < width * bits < 8 * swizzle:
-        return "with box rows narrower than the swizzle"
     return ""
 
 
