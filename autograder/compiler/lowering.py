@@ -227,8 +227,12 @@ def _name_regions(program: Program) -> None:
                 if region:
                     spellings[region][found[1] or found[2]] += 1
     dotted = {name.replace(".", "_"): name for name in re.findall(r"\w+\.\w+", " ".join(lines))}
+    owners = {name.partition(".")[0] for name in dotted.values()}
     for region in program.regions:
         name = region.name.removesuffix("_buf")
+        owner, _, field = name.partition("_")
+        if field and owner in owners:  # only helpers may name it
+            dotted[name] = dotted.get(name, f"{owner}.{field}") if name == region.name else field
         used = [spelling for spelling, _ in spellings[region].most_common()]
         region.name = next(
             (s for s in used if not name or name.endswith(s)), dotted.get(name, name)

@@ -5,8 +5,10 @@ That searches all loaded modules for each frame, which takes most of a long kern
 
 import inspect
 import linecache
+from functools import cache
 from importlib import import_module
 from types import FrameType, SimpleNamespace
+from typing import Any
 
 STACK_READERS = (
     "tvm.script.parser.core.parser",
@@ -20,6 +22,21 @@ def speed_up_parser() -> None:
     quick = SimpleNamespace(**vars(inspect) | {"stack": _stack, "getouterframes": _outer_frames})
     for name in STACK_READERS:
         vars(import_module(name))["inspect"] = quick
+    _keep_inherited_buffers()
+
+
+@cache
+def _keep_inherited_buffers() -> None:
+    """TVM forgets what a base class allocated, which leaves `TMABar` and its like unnamed."""
+    builder, owned = vars(import_module(STACK_READERS[-1])), "_tirx_meta_owned_resources"
+    validate = builder["_validate_meta_construction_scope"]
+
+    def keeping(scope: Any) -> None:
+        inherited = getattr(scope.instance, owned, [])
+        validate(scope)
+        vars(scope.instance)[owned] = vars(scope.instance)[owned] or inherited
+
+    builder["_validate_meta_construction_scope"] = keeping
 
 
 def _stack(context: int = 1) -> list[inspect.FrameInfo]:

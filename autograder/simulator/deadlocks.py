@@ -21,22 +21,17 @@ def report(cluster: Cluster, waits: Waits) -> KernelError:
         if warp in roots and (error := waits[warp].fault()):
             return error
     rows = _rows(cluster, {warp: waits[warp] for warp in order})
-    if all(wait.on_cta_barrier for wait in waits.values()):
-        gone = [warp.index for warp in order[0].cta.warps if warp.finished]
-        if gone:
-            return wording.explained(
-                "divergent-collective",
-                f"A barrier waits for {wording.plural('warp', gone)}, which never reach it.",
-                rows,
-                "Every warp that a barrier counts must run it: move it out of the `if` or the "
-                "role, or use a barrier for just these warps.",
-            )
+    gone = [warp.index for warp in order[0].cta.warps if warp.finished]
+    if gone and all(wait.on_cta_barrier for wait in waits.values()):
+        headline = f"A barrier waits for {wording.plural('warp', gone)}, which never reach it."
+        return wording.explained("divergent-collective", headline, rows, wording.EVERY_WARP)
     count = f"{len(waits)} warps" if len(waits) > 1 else "1 warp"
     if early := phases.passed_too_soon(cluster.warps):
         rows, advice = early[0] + rows, early[1]
     else:
         more, advice = _advice(order[0], waits)
         rows[1:1] = more
+        advice = f"{advice} {phases.never_awaited(cluster)}"
     return wording.explained("deadlock", f"Deadlock: {count} can never continue.", rows, advice)
 
 
@@ -94,16 +89,16 @@ def _roots(waits: Waits) -> list[Warp]:
 def _advice(root: Warp, waits: Waits) -> Advice:
     wait, outline = waits[root], root.machine.outline
     if wait.on_cta_barrier:
-        return [], (
-            "Every warp that this barrier counts must reach it. Inside a role, use a barrier for "
-            "just that role's warps, such as T.cuda.warpgroup_sync(id)."
-        )
+        return [], wording.EVERY_WARP
     if not wait.barrier:
         return [], wait.advice()
     barrier, stuck = wait.barrier, _signallers(root, waits)
     name, made = barrier.name, barrier.made
     if not barrier.pending:
-        return [], f"{name} is short of bytes: a copy that should signal it is never issued."
+        return [], (
+            f"{name} is short of bytes: a copy that should signal it is never issued."
+            f"{phases.answers(barrier)}"
+        )
     if barrier.arrivals:
         row = (made.warp.label, made.instruction.location, f"count {barrier.count}")
         return [row], f"{name} is still short of arrivals: compare its count with who arrives."

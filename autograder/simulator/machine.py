@@ -168,6 +168,7 @@ class Rendezvous:
     earlier_arrivals: list[Event] = field(default_factory=list)  # of its last use
     expected: int | None = None  # threads; None for all that are still running
     first: Instruction | None = None
+    blocked: Event | None = None  # the first to wait in this use, with an .aligned form
     gathered: Clock = field(default_factory=dict)
     votes: list[Any] = field(default_factory=list)
     outcomes: list[tuple[Clock, list[Any]]] = field(default_factory=list)  # by generation
@@ -178,7 +179,7 @@ class Rendezvous:
 
     def complete(self) -> None:
         self.outcomes.append((self.gathered, self.votes))
-        self.gathered, self.votes, self.arrived = {}, [], []
+        self.gathered, self.votes, self.arrived, self.blocked = {}, [], [], None
         self.earlier_arrivals, self.arrivals = self.arrivals, []
 
 
@@ -190,6 +191,7 @@ class Cluster:
         self.barrier = Rendezvous()
         self.in_flight: list[Callable[[], None]] = []  # copies land once no warp can run
         self.remote_accesses: dict[tuple[Cta, int], Event] = {}
+        self.tensor_queues: set[int] = set()  # the actors that run tcgen05.mma and cp
         self.last_stolen = index
         self.progress = 0  # counts the things that can end a polling loop
         self.signals_narrowly = False  # an mbarrier has been used between CTAs at CTA scope
@@ -225,6 +227,8 @@ class Cta:
         self.may_allocate, self.last_columns = True, TMEM_COLUMNS
         self.paired: dict[Any, list[Event]] = defaultdict(list)  # its halves of a pair's steps
         self.fences: dict[tuple[Warp, int], Fence] = {}  # each warp's last, by width of scope
+        self.wgmmas: dict[tuple[int, int], Any] = {}  # issued by some warps of a warpgroup so far
+        self.refusal: Event | None = None  # the first sight of a failed try_cancel
         # The last of each, for advice
         self.last_flag: Event | None = None
         self.empty_commit: Event | None = None
@@ -260,6 +264,7 @@ class Warp(Threads):
         self.observed: dict[tuple[Any, Any], tuple[Clock, Event]] = {}
         self.tensor_fenced: list[Clock] = []  # known at the last tcgen05.fence::after_thread_sync
         self.unfenced_registers: set[int] | None = None  # written since a wgmma.fence, if any
+        self.wgmmas = 0  # issued so far
         self.events: dict[tuple[Instruction, int], Event] = {}
         # For advice: the time and lanes (0 if relaxed) of signals that ordered less than the warp,
         # the waits that passed in phase 0, and the mbarrier last waited on

@@ -67,6 +67,9 @@ class Memory:
             flows.wrote(self, event.instruction, *self._cells(rows, width))
         self._check_write(Touch(event, *self._cells(rows, width), lanes), same)
 
+    def writers(self, rows: Any, width: int) -> list[Event]:
+        return self.shadow.writers(*self._cells(rows, width)) if self.shadow else []
+
     def _check_write(self, touch: Touch, same: Any = None) -> None:
         if self.shadow:
             self.shadow.write(touch, same)

@@ -17,6 +17,7 @@ RAN = 1  # a warp's step has run, though its accesses may not be visible
 FENCED = {"shared": 2, "global": 3}  # a proxy fence for that space has followed it
 TENSOR_FENCED = 4  # a tcgen05.fence::before_thread_sync has followed a warp's step
 WAITED = 5  # a tcgen05.wait::ld has followed a load
+SOURCE_READ = 6  # a bulk store has read its shared memory, though it may not have written
 _ENGINE = 8  # set in actors that are not threads
 _STRIDE = 16
 

@@ -75,6 +75,28 @@ class Outline:
                 return None if a[0] is b[0] else first[:depth]
         return min(first, second, key=len)
 
+    def are_apart(self, one: Instruction, other: Instruction) -> bool:
+        """Whether they belong to different roles, which a barrier for all cannot come between."""
+        if (shared := self.enclosing(one, other)) is None:
+            return True
+        guards = [self.paths[op][len(shared) :][:1] for op in (one, other)]
+        waiting = {step for wait in self.of(*WAITS) for step in self.paths[wait]}
+        looped = any(isinstance(statement, Loop) for statement, _ in shared)
+        return not looped and all(
+            g and isinstance(g[0][0], Branch) and g[0] in waiting for g in guards
+        )
+
+    def answers(self, name: str) -> list[str]:
+        """The mbarriers that are signalled nearest to the waits on those called `name`."""
+        found: list[str] = []
+        for wait in (op for op in self.of(*WAITS) if barrier_of(op) == name):
+            others = (op for op in self.of(*_ARRIVALS) if barrier_of(op) not in (name, ""))
+            near = {
+                op: self.nearness(wait, op) or 0 for op in others if not self.are_apart(wait, op)
+            }
+            found += [barrier_of(op) for op in near if near[op] == max(near.values())]
+        return list(dict.fromkeys(found))
+
     def nearness(self, start: Instruction, goal: Instruction) -> int | None:
         """How deeply nested together they are, or None if `goal` cannot run after `start`."""
         if (shared := self.enclosing(start, goal)) is None:

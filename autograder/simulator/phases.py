@@ -49,6 +49,13 @@ def never_awaited(cluster: "Cluster") -> str:
     return f"No line waits on {' or '.join(names)}, which the kernel signals." if names else ""
 
 
+def answers(barrier: Any) -> str:
+    """Names the barriers on which a signaller learns that it may signal `barrier` again."""
+    names = barrier.cta.machine.outline.answers(barrier.buffer) if barrier.buffer else []
+    listed = " or ".join(f"`{name}`" for name in names)
+    return f" Its waiters answer on {listed}: check the wait on that." if names else ""
+
+
 def likely_cause(warps: list["Warp"]) -> Advice | None:
     """What the barriers say about a lack of order between `warps`."""
     if unawaited := never_awaited(warps[0].cta.cluster):

@@ -70,6 +70,13 @@ def _within_scope(one: Event, other: Event) -> bool:
     return scope != "cta" or cta is other.warp.cta
 
 
+def _in_lockstep(earlier: Event, event: Event) -> bool:
+    """Whether a warp reads back its own volatile store, as reductions did before Volta."""
+    if earlier.warp is not event.warp or event.instruction.record.writes:
+        return False
+    return all(e.instruction.modifiers.get("sem") == "volatile" for e in (earlier, event))
+
+
 class Shadow:
     """For each cell of a memory: its last writer, and who has read it since.
 
@@ -100,10 +107,13 @@ class Shadow:
             return [] if event.engine == "mbarrier" else [("mbarrier-overwritten", None)]
         atomic = _is_atomic(earlier) and _is_atomic(event)
         if atomic and _within_scope(earlier, event) and _within_scope(event, earlier):
-            return []
+            return [("lockstep", 0)] if _in_lockstep(earlier, event) else []
         clock, doubts = event.warp.clock, list[tuple[str, int | None]]()
         if clock.get(earlier.actor, 0) < earlier.time:
             doubts.append(("race", 0))
+        reuses = earlier.engine == "MMA" and earlier.pipeline and not event.engine
+        if reuses and event.warp.time_of(earlier.actor + FENCED["shared"]) < earlier.time:
+            doubts.append(("proxy-reuse", None))
         if earlier.actor not in earlier.warp.tracks or earlier.warp.machine != event.warp.machine:
             return doubts
         if event.engine in ASYNC_PROXY:

@@ -40,6 +40,8 @@ class Verdicts:
         self._asked: set[tuple[Hashable, ...]] = set()
         # Warps that a disorder has involved since their last barrier, which may yet show symptoms
         self._unsettled: dict[Any, _Cause] = {}
+        self._derailed = False
+        self._strays: set[Hashable] = set()  # the lines of accesses that were left out
 
     @property
     def notes(self) -> list[Finding]:
@@ -80,7 +82,20 @@ class Verdicts:
 
     def suspect(self, error: KernelError, *ties: Hashable) -> None:
         """Record a read of nothing. If it came too early, the late write will show a race."""
-        self._add(self._suspicions, error, "fault", "", ties)
+        if not (self._strays or self._derailed):
+            self._add(self._suspicions, error, "fault", "", ties)
+
+    def stray(self, error: KernelError) -> None:
+        """Record an access that is left out, which explains later reads of nothing, and traps."""
+        self.fault(error)
+        self._strays |= _ties(error, ())
+
+    def derailment(self, error: KernelError, rule: str = "") -> None:
+        """Record a barrier that is missing or miscounted, which explains all that follows."""
+        if not self._derailed:
+            self.disorder(error, (), rule)
+        self._derailed = True
+        self._suspicions.clear()
 
     def disorder(
         self, error: KernelError, warps: Iterable[Any], rule: str = "", provisional: bool = False
@@ -89,6 +104,8 @@ class Verdicts:
 
         A `provisional` one gives way to the next of the same cause.
         """
+        if self._derailed or self._strays & _ties(error, ()):
+            return
         warps, lines = list(warps), _ties(error, ())
         related = [cause for cause in self._disorders if cause.ties & lines]
         related += [self._unsettled[warp] for warp in warps if warp in self._unsettled]
@@ -109,12 +126,17 @@ class Verdicts:
 
     def stop(self, error: KernelError) -> None:
         """Record the fault that ended the run, unless a recorded one has led to it."""
+        if self._derailed and error.finding.kind != "unsupported":
+            return
         if error.finding.kind.startswith(_DISORDERS):
             self._suspicions.clear()
-            lines = _ties(error, ())
+            lines, advice = _ties(error, ()), error.finding.message.rpartition("\n")[2]
             certain = [cause for cause in self._unsettled.values() if not cause.provisional]
-            if certain or any(cause.ties & lines for cause in self._disorders):
+            related = (c for c in self._disorders if c.ties & lines or advice in c.finding.message)
+            if certain or any(related):
                 return
+        if self._strays and error.finding.kind in ("trap", "limit", "out-of-bounds"):
+            return
         self.fault(error, error.finding.rule)
 
     def conclusion(self) -> list[Finding]:
@@ -136,9 +158,10 @@ class Verdicts:
         for cause in causes:
             known = cause.finding
             alike = (known.kind, known.rule) == (finding.kind, rule) and cause.ties & ties
-            if known.severity == severity and (alike or SET_UP in cause.ties & ties):
+            if alike or SET_UP in cause.ties & ties:
                 cause.ties |= ties
-                if rule == "cluster-init" != known.rule:  # which says most about a missing barrier
+                graver = severity == "fault" != known.severity
+                if graver or rule == "cluster-init" != known.rule:  # which names the barrier
                     cause.finding = finding
                 return
         causes.append(_Cause(finding, ties))

@@ -10,6 +10,10 @@ from autograder.core.findings import Evidence, KernelError, Location, fault
 
 _PACKAGE = str(Path(__file__).parents[1])
 Row = tuple[str, Location | None, str]  # who, where, and what they did
+EVERY_WARP = (
+    "Every warp that a barrier counts must run it: move it out of the `if` or the role, or use a "
+    "barrier for just these warps, such as T.cuda.warpgroup_sync(id)."
+)
 
 
 def ranges(numbers: Iterable[int]) -> str:

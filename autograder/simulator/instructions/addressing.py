@@ -1,5 +1,6 @@
 """From addresses to memories, with the checks on bounds and alignment; values to and from bytes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from autograder.compiler.program import (
     Instruction,
     Region,
 )
+from autograder.core.findings import KernelError
 from autograder.isa.types import FLOATS, numpy_type
 from autograder.simulator import costs, wording
 from autograder.simulator.arguments import BoundMap, Buffer
@@ -23,6 +25,7 @@ from autograder.simulator.usage import access_family
 from autograder.simulator.verdicts import SET_UP
 
 MAX_PLANS = 20_000
+_STRAY_STEPS = 2_000  # what it costs to try each lane alone
 
 
 @dataclass(slots=True)
@@ -148,6 +151,7 @@ def accesses(
         if "cluster" in op.modifiers.get("space", "") and mine.min() >= 0 and apart.any():
             parts = (lanes[~apart], lanes[apart])
             return [a for part in parts for a in accesses(warp, op, addresses, width, lanes=part)]
+    _check_space(warp, op, memory)
     mine = mine - base
     check_range(warp, op, memory, mine, width, width, region or op.target)
     offsets = mine
@@ -161,6 +165,38 @@ def accesses(
     if key and len(plans) < MAX_PLANS:
         plans[key] = plan
     return [Access(memory, *plan)]
+
+
+def _check_space(warp: Warp, op: Instruction, memory: Memory) -> None:
+    space = op.modifiers.get("space", "")
+    if not space or "addr" not in op.operands and "p" not in op.operands:
+        return
+    if not space.startswith(memory.space):
+        headline = f"This .{space} access is given an address in {memory.space} memory."
+        raise wording.at("invalid-instruction", warp, op, headline)
+    if isinstance(memory, SharedMemory) and memory.cta is not warp.cta and "cluster" not in space:
+        headline = f"This .{space} access is given an address in CTA {memory.cta.number}."
+        advice = "Another CTA's shared memory needs the .shared::cluster form."
+        error = wording.at("invalid-instruction", warp, op, headline, advice)
+        warp.machine.verdicts.fault(error, "state-space")
+
+
+def accesses_in_bounds(
+    warp: Warp, op: Instruction, addresses: Any, width: int, paired: bool = False
+) -> list[Access]:
+    """`accesses`, which reports the lanes with a bad address and goes on without them."""
+    try:
+        return accesses(warp, op, addresses, width, paired=paired)
+    except KernelError as error:
+        if not warp.machine.checks:
+            raise
+        warp.machine.verdicts.stray(error)
+    warp.steps += _STRAY_STEPS
+    parts = []
+    for lane in warp.active() if type(addresses) is np.ndarray else ():
+        with suppress(KernelError):
+            parts += accesses(warp, op, addresses, width, lanes=np.array([lane]))
+    return parts
 
 
 def count(warp: Warp, op: Instruction, access: Access, width: int) -> Any:

@@ -84,7 +84,8 @@ def allocate(warp: Warp, op: Instruction, dst: Any, ncols: Any) -> Blocking:
     count, cta, peer = _column_count(warp, op, ncols), warp.cta, _peer(warp, op)
     if not cta.may_allocate:
         headline = "This allocates tensor memory after the CTA has given up its permit to."
-        raise wording.at("invalid-instruction", warp, op, headline)
+        error = wording.at("invalid-instruction", warp, op, headline)
+        warp.machine.verdicts.fault(error, "allocation-permit")
     _check_allocation(warp, op, count, peer)
     while (first := _room(cta, count)) is None:
         yield Wait(

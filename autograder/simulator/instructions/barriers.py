@@ -11,7 +11,7 @@ from autograder.simulator import wording
 from autograder.simulator.instructions.fences import fenced_before
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
-from autograder.simulator.order import join
+from autograder.simulator.order import Event, join
 from autograder.simulator.threads import ALL_LANES
 
 Blocking = Generator[Wait, None, Any]
@@ -27,13 +27,52 @@ def warp_sync(warp: Warp, op: Instruction, membermask: Any) -> None:
 
 
 def _expected(cta: Cta, barrier: Rendezvous) -> int:
-    """A warp that has returned no longer counts. One that merely skipped the barrier does."""
-    return barrier.expected or 32 * sum(not (w.returned and w.finished) for w in cta.warps)
+    return barrier.expected or 32 * sum(not warp.finished for warp in cta.warps)
 
 
 def _settle(cta: Cta, barrier: Rendezvous) -> None:
     if barrier.arrived and 32 * len(barrier.arrived) >= _expected(cta, barrier):
+        if not barrier.expected:
+            _check_nobody_skipped(cta, barrier)
         barrier.complete()
+
+
+def _check_nobody_skipped(cta: Cta, barrier: Rendezvous) -> None:
+    """A warp that has returned no longer counts. One that went round the barrier should have."""
+    skipped = [w.index for w in cta.warps if not w.returned and w not in barrier.arrived]
+    warp, op = barrier.arrivals[0].warp, barrier.arrivals[0].instruction
+    if skipped and _is_aligned(op):
+        headline = f"A barrier waits for {wording.plural('warp', skipped)}, which never reach it."
+        error = wording.at("divergent-collective", warp, op, headline, wording.EVERY_WARP)
+        cta.machine.verdicts.derailment(error, "aligned-barrier")
+
+
+def _is_aligned(op: Instruction) -> bool:
+    return op.modifiers.get("aligned") != ""  # every `bar` is, and has no such modifier
+
+
+def _check_same_line(event: Event, barrier: Rendezvous) -> None:
+    warp, op, other = event.warp, event.instruction, barrier.blocked
+    barrier.blocked = other or event
+    if not other or other.instruction.location == op.location:
+        return
+    verdicts, outline = warp.machine.verdicts, warp.machine.outline
+    if not verdicts.is_new("aligned-barrier", op, other.instruction):
+        return
+    pair = sorted((event, other), key=lambda each: not outline.is_guarded(each.instruction))
+    rows = [(each.warp.label, each.instruction.location, "") for each in pair]
+    headline = "Warps meet at one barrier from different lines, which only barrier.sync allows."
+    if not barrier.expected and not outline.is_guarded(pair[1].instruction):
+        headline = "A barrier that only some warps reach is paired with a later one of the rest."
+        error = wording.explained("divergent-collective", headline, rows, wording.EVERY_WARP)
+        verdicts.derailment(error, "aligned-barrier")
+        return
+    advice = 'Move it to where all of them pass, or write T.ptx["barrier.sync"] in each role.'
+    error = wording.explained("divergent-collective", headline, rows, advice)
+    if barrier.expected:
+        verdicts.note(error, "split-barrier")
+    else:
+        verdicts.hazard(error, "aligned-barrier")
 
 
 def _settle_cluster(cluster: Cluster) -> None:
@@ -100,6 +139,8 @@ def _arrive(
     generation = barrier.generation
     barrier.arrived.append(warp)
     barrier.arrivals.append(warp.event(op))
+    if op.record in synchronisation.BARRIER_SYNC and _is_aligned(op):
+        _check_same_line(barrier.arrivals[-1], barrier)
     if vote is not None:
         barrier.votes.append(np.broadcast_to(vote, 32)[warp.active()])
     warp.release(barrier.gathered)
@@ -156,7 +197,8 @@ def cluster_wait(warp: Warp, op: Instruction) -> Blocking:
     cluster, generation = warp.cta.cluster, warp.cluster_generation
     if generation is None:
         headline = "This warp waits at the cluster barrier without having arrived."
-        raise wording.at("barrier-count", warp, op, headline)
+        advice = "T.cuda.cluster_sync() is a barrier.cluster.arrive and then the wait."
+        raise wording.at("barrier-count", warp, op, headline, advice)
     warp.require(op, "the cluster barrier", ALL_LANES)
     barrier = cluster.barrier
     yield Wait(

@@ -10,7 +10,7 @@ from autograder.isa.reductions import MAP_ELEMENTS, updated
 from autograder.isa.types import numpy_type
 from autograder.simulator import usage, wording
 from autograder.simulator.arguments import BoundMap
-from autograder.simulator.instructions import mbarriers
+from autograder.simulator.instructions import copy_rules, mbarriers
 from autograder.simulator.instructions.addressing import (
     check_range,
     check_swizzle,
@@ -29,7 +29,8 @@ from autograder.simulator.instructions.boxes import (
 )
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cta, Warp
-from autograder.simulator.order import Event
+from autograder.simulator.memories import SharedMemory
+from autograder.simulator.order import SOURCE_READ, Event
 from autograder.simulator.shadow import REDUCING
 
 _REDUCED_TYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -83,9 +84,7 @@ def _deliver(
         cta, offset = shared_span(warp, op, address, extent, alignment)
         check_swizzle(warp, op, offset, bound.swizzle if bound else 0)
         barrier = mbarriers.find(warp, op, signal)
-        if barrier.cta is not cta and op.modifiers.get("cta_group") != "cta_group::2":
-            headline = "A copy's mbarrier must be in the CTA that receives its bytes."
-            raise wording.at("invalid-instruction", warp, op, headline)
+        copy_rules.check_destination(warp, op, cta, barrier.cta)
         event = barrier.start_copy(warp, op, size)
         whole = _run(offset, chunks.size)
         rows = tile_chunks(warp, bound, offset, chunks.size) if bound else whole
@@ -149,6 +148,7 @@ def store_box(warp: Warp, op: Instruction, tmap: Any, coords: Any, src_mem: Any)
         size = bound.box_bytes * len(starts)
         cta, offset = shared_span(warp, op, source, tile_bytes(bound, size), 128)
         check_swizzle(warp, op, offset, bound.swizzle)
+        copy_rules.check_source(warp, op, cta)
         chunks = tile_chunks(warp, bound, offset, size)
         for corner, rows in zip(starts, chunks.reshape(len(starts), -1), strict=True):
             box = Box(warp, op, bound, corner)
@@ -185,6 +185,8 @@ def _span(warp: Warp, op: Instruction, address: int, size: int) -> tuple[Any, sl
         raise wording.at("invalid-instruction", warp, op, headline)
     memory, base = resolve(warp, op, address)
     check_range(warp, op, memory, address - base, size, CHUNK)
+    if isinstance(memory, SharedMemory):
+        copy_rules.check_source(warp, op, memory.cta)
     return memory, _run(address - base, size)
 
 
@@ -244,7 +246,9 @@ def store_async(warp: Warp, op: Instruction, addr: Any, b: Any, mbar: Any) -> No
     width = raw.shape[1]
     for lane, address, signal in warp.each(addr, mbar):
         cta, offset = shared_span(warp, op, address, width, width)
-        event = mbarriers.find(warp, op, signal).start_copy(warp, op, width, "st.async")
+        barrier = mbarriers.find(warp, op, signal)
+        copy_rules.check_destination(warp, op, cta, barrier.cta)
+        event = barrier.start_copy(warp, op, width, "st.async")
         cta.shared.note_write(event, np.array([offset // width]), width)
         note_remote(cta.shared, event)
         cta.shared.data[offset : offset + width] = raw[lane]
@@ -267,6 +271,6 @@ def commit_stores(warp: Warp, op: Instruction) -> None:
 @instruction(copies.WAIT_FOR_STORES)
 def wait_for_stores(warp: Warp, op: Instruction, group: int) -> None:
     for lane, queue in _own_queues(warp):
-        for actor in (queue.reading_actor, queue.actor)[: 1 if op.modifiers["read"] else 2]:
-            warp.acquire({actor: queue.committed - group}, 1 << lane)
+        keys = queue.reading_actor, queue.actor + SOURCE_READ * bool(op.modifiers["read"])
+        warp.acquire(dict.fromkeys(keys, queue.committed - group), 1 << lane)
     usage.with_setting(warp, op, pending=group)

@@ -92,6 +92,8 @@ def proxy_fence(warp: Warp, op: Instruction) -> None:
     for space, tag in FENCED.items() if op.modifiers["proxykind"] == "async" else ():
         if (op.modifiers["space"] or space).startswith(space):
             warp.fence(tag)
+            queues = warp.cta.cluster.tensor_queues if space == "shared" else ()
+            warp.acquire({actor + tag: warp.time_of(actor) for actor in queues})
     warp.record(op, "fence.proxy")
 
 

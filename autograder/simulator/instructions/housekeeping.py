@@ -7,14 +7,21 @@ import numpy as np
 from autograder.compiler.program import Instruction
 from autograder.isa import control, copies, memory
 from autograder.simulator import exits, wording
-from autograder.simulator.instructions import register_budgets
+from autograder.simulator.instructions import register_budgets, wgmma_rules
 from autograder.simulator.instructions.registry import instruction, unsupported
 from autograder.simulator.machine import Cluster, Warp, special_register
 
 
-@instruction(memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
+@instruction(memory.PREFETCH, copies.BOX_PREFETCH)
 def hint(warp: Warp, op: Instruction) -> None:
     pass
+
+
+@instruction(copies.BULK_PREFETCH)
+def prefetch_bytes(warp: Warp, op: Instruction, src_mem: Any = 0, size: Any = 0) -> None:
+    if any((address | length) % 16 for _, address, length in warp.each(src_mem, size)):
+        headline = "Misaligned: a bulk prefetch's address and size must be multiples of 16 bytes."
+        warp.machine.verdicts.fault(wording.at("misaligned", warp, op, headline), "copy-operands")
 
 
 @instruction(control.SPECIAL)
@@ -59,5 +66,6 @@ def check_index(warp: Warp, op: Instruction, offset: Any) -> None:
 def check_exit(cluster: Cluster) -> None:
     for cta in cluster.ctas:
         register_budgets.check_agreement(cta)
+        wgmma_rules.check_whole_warpgroups(cta)
     if cluster.machine.checks:
         exits.check(cluster)

@@ -24,6 +24,7 @@ from autograder.simulator.instructions import atomics, fences
 from autograder.simulator.instructions.addressing import (
     Access,
     accesses,
+    accesses_in_bounds,
     as_registers,
     count,
     note_remote,
@@ -33,6 +34,7 @@ from autograder.simulator.instructions.addressing import (
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import LANES, Wait, Warp
 from autograder.simulator.memories import POISON_BYTE
+from autograder.simulator.order import Event
 from autograder.simulator.translate import POISON_BITS
 
 
@@ -46,17 +48,33 @@ def load(warp: Warp, op: Instruction, addr: Any, engine: str = "") -> Any:
     dtype = op.types["d"]
     width = BITS[dtype] // 8 * len(op.outs)
     raw, event = np.zeros((32, width), np.uint8), warp.event(op, engine)
-    for access in accesses(warp, op, addr, width, paired=True):
+    parts = accesses_in_bounds(warp, op, addr, width, paired=True)
+    for access in parts:
         memory = access.memory
-        if not engine:
-            memory.note_read(event, access.rows, width, access.lanes)
+        memory.note_read(event, access.rows, width, access.lanes, remember=not engine)
+        if op.modifiers.get("nc"):
+            _check_read_only(event, access, width)
         note_remote(memory, event)
         raw[access.lanes] = memory.rows(width)[access.rows]
         count(warp, op, access, width).detail |= cache_operator(op)
     values = as_registers(raw, dtype)
-    if type(addr) is np.ndarray:
+    if type(addr) is np.ndarray or not parts:
         return values.T
     return values[access.lanes[0]] if dtype in FLOATS else values[access.lanes[0]].tolist()
+
+
+def _check_read_only(event: Event, access: Access, width: int) -> None:
+    warp, op, memory = event.warp, event.instruction, access.memory
+    for write in memory.writers(access.rows, width):
+        if write.warp.machine is warp.machine and warp.machine.verdicts.is_new("read-only", op):
+            rows = [
+                (warp.label, op.location, "reads it through the read-only cache"),
+                (write.warp.label, write.instruction.location, "writes it"),
+            ]
+            headline = f"ld.global.nc may give an old value of `{access.name}`, which is written."
+            advice = "No barrier or fence refreshes that cache during a launch. Use a plain load."
+            error = wording.explained("race", headline, rows, advice)
+            warp.machine.verdicts.hazard(error, "read-only-load")
 
 
 @instruction(ORDERED_LOAD)
@@ -71,7 +89,7 @@ def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str 
     table = np.ascontiguousarray(stacked(value, op.types["value"]).T)
     raw, event = table.view(np.uint8), warp.event(op, engine)
     width = raw.shape[1]
-    for access in accesses(warp, op, addr, width):
+    for access in accesses_in_bounds(warp, op, addr, width):
         memory, mine = access.memory, raw[access.lanes]
         rows = memory.rows(width)
 
@@ -81,14 +99,20 @@ def store(warp: Warp, op: Instruction, addr: Any, value: list[Any], engine: str 
         memory.note_write(event, access.rows, width, access.lanes, same)
         note_remote(memory, event)
         rows[access.rows] = mine
-        if access.overlaps and not engine and not same().all():
-            place = memory.place(int(access.rows[same().argmin()]) * width)
-            headline = f"Race on {place}: lanes of one warp store different values to it at once."
-            error = wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
-            warp.machine.verdicts.disorder(error, [warp])
+        if access.overlaps and not engine:
+            _check_lanes_agree(warp, op, access, mine)
         if memory.space == "global":
             _check_poison(warp, op, table[access.lanes])
         count(warp, op, access, width)
+
+
+def _check_lanes_agree(warp: Warp, op: Instruction, access: Access, stored: np.ndarray) -> None:
+    width = stored.shape[1]
+    if not (kept := (access.memory.rows(width)[access.rows] == stored).all(axis=1)).all():
+        place = access.memory.place(int(access.rows[kept.argmin()]) * width)
+        headline = f"Race on {place}: lanes of one warp store different values to it at once."
+        error = wording.at("race", warp, op, headline, "Each lane needs an element of its own.")
+        warp.machine.verdicts.disorder(error, [warp])
 
 
 def _check_poison(warp: Warp, op: Instruction, values: np.ndarray) -> None:
@@ -140,6 +164,11 @@ def copy_async(
     event = warp.event(op, "cp.async", queue.actor, queue.committed + 1)
     sizes = np.where(ignore_src, 0, cp_size if src_size is None else src_size) + 0 * LANES
     raw, lanes = np.zeros((32, cp_size), np.uint8), warp.active()
+    if (most := int((sizes[lanes] & 0xFFFFFFFF).max())) > cp_size:
+        headline = f"cp.async is told to read {most:,} bytes into a piece of {cp_size}."
+        advice = f"Clamp its src-size to the range from 0 to {cp_size}."
+        error = wording.at("invalid-instruction", warp, op, headline, advice)
+        warp.machine.verdicts.fault(error, "copy-operands")
     whole = lanes[sizes[lanes] >= cp_size]
     if whole.size:
         (source,) = accesses(warp, op, src_mem, cp_size, lanes=whole)
@@ -154,6 +183,8 @@ def copy_async(
     (target,) = accesses(warp, op, dst_mem, cp_size)
     target.memory.note_write(event, target.rows, cp_size, target.lanes)
     target.memory.rows(cp_size)[target.rows] = raw[lanes]
+    if target.overlaps:
+        _check_lanes_agree(warp, op, target, raw[lanes])
 
 
 @instruction(copies.COMMIT_COPIES)
@@ -207,6 +238,8 @@ def store_matrices(warp: Warp, op: Instruction, p: Any, r: Any) -> None:
     access.memory.note_write(warp.event(op), access.rows, 16)
     rows = np.ascontiguousarray(matrices).reshape(-1, 8).view(np.uint8)
     access.memory.rows(16)[access.rows] = rows
+    if access.overlaps:
+        _check_lanes_agree(warp, op, access, rows)
     warp.tick()
 
 

@@ -24,6 +24,8 @@ class MBarrier:
 
     def __init__(self, cta: Cta, offset: int, count: int, made: Event, lane: int) -> None:
         self.cta, self.count, self.made, self.maker = cta, count, made, 1 << lane
+        self.offset = offset
+        self.damage: KernelError | None = None  # something else has touched its bytes
         self.is_fenced = False  # by fence.mbarrier_init
         self.users: set[Warp] = set()
         region = cta.machine.program.region_at(offset)
@@ -38,6 +40,7 @@ class MBarrier:
         self.earlier_arrivals: dict[int, Event] = {}
         self.waits: dict[int, Event] = {}  # those that saw the last phase complete
         self.expectation: Event | None = None
+        self.unclaimed: list[Event] = []  # expectations that no arrival is known to follow
         self.copies: list[tuple[Event, int]] = []
         self.last_copy: Event | None = None
         self.carried_bytes = False  # in the last phase
@@ -65,7 +68,7 @@ class MBarrier:
         advice = (
             f"The count of {self.name} must equal the arrivals of one phase, and every thread that "
             "runs an arrive is one. If it does, check that each phase is waited for before the "
-            "next begins."
+            f"next begins.{phases.answers(self)}"
         )
         more, advice = phases.likely_cause(self.cta.cluster.warps) or ([], advice)
         return wording.explained("barrier-count", headline, rows + more, advice)
@@ -73,6 +76,9 @@ class MBarrier:
     def expect(self, warp: Warp, op: Instruction, size: int) -> None:
         self.expected += size
         self.expectation = warp.event(op)
+        if op.record in synchronisation.MBARRIER_EXPECT:
+            self.unclaimed.append(self.expectation)
+            warp.advance()
         if not 0 <= self.expected <= MAX_COUNT:
             headline = f"{self.name} is told to expect {self.expected:,} bytes, beyond its range."
             raise wording.at("barrier-bytes", warp, op, headline)
@@ -85,11 +91,14 @@ class MBarrier:
         self._check_arrival(event, count)
         self.arrivals[warp.actor] = event
         self.pending -= count
+        self.unclaimed = [earlier for earlier in self.unclaimed if not warp.is_after(earlier)]
         if also:
             join(self.gathered, also)
             self.is_asynchronous = True
-        ordering = op.modifiers.get("sem") != "relaxed"
-        for _, clock in () if ordering else fenced_before(warp, lanes):
+        weak = op.modifiers.get("sem") == "relaxed"
+        # The arrival of cp.async covers those copies, and none of its thread's stores.
+        ordering = not weak and op.record not in synchronisation.MBARRIER_AFTER_COPIES
+        for _, clock in fenced_before(warp, lanes) if weak else ():
             join(self.gathered, clock)
         warp.signal(op, self.gathered, lanes, ordering)
         if warp.cta is not self.cta:
@@ -109,7 +118,8 @@ class MBarrier:
             if self.issued > self.expected > 0:
                 raise self.wrong_bytes()
             headline = (
-                f"{self.name} gets {count} arrivals in a phase that needs only {self.pending} more."
+                f"{self.name} gets {count} arrival{'s' * (count > 1)} in a phase that needs "
+                + (f"only {self.pending} more." if self.pending else "no more.")
             )
             early = [_row(earlier, "arrived") for earlier in self.arrivals.values()]
             raise self._miscounted(event, headline, *early[:1])
@@ -134,6 +144,8 @@ class MBarrier:
         if plain and not self.carried_bytes and warp.time_of(self.actor) < self.phase:
             self.expectation = plain
             raise self.wrong_bytes()
+        if self.carried_bytes and warp.machine.checks and warp.time_of(self.actor) < self.phase:
+            self._report_early_copy(event)
 
         def land() -> None:
             self.landed += size
@@ -151,6 +163,27 @@ class MBarrier:
         self.landed += size
         self.copies.append((warp.event(op), size))
         self._settle(warp.event(op))
+
+    def _report_early_copy(self, copy: Event) -> None:
+        headline = f"This copy's bytes can count toward the last phase of {self.name}."
+        advice = (
+            "Issue it only once that phase is known to be over, as a release of the slot shows."
+        )
+        if self.cta.machine.verdicts.is_new("early-copy", copy.instruction):
+            error = wording.at("barrier-bytes", copy.warp, copy.instruction, headline, advice)
+            self.cta.machine.verdicts.disorder(error, [copy.warp], "early-copy", provisional=True)
+
+    def _report_late_expectation(self, expectation: Event) -> None:
+        rows = [
+            _row(expectation, "expects bytes"),
+            _row(next(iter(self.arrivals.values())), "arrives"),
+        ]
+        headline = f"{self.name} can complete its phase before it is told to expect bytes."
+        advice = (
+            "An expect_tx is no arrival. Let the thread that expects the bytes arrive afterwards."
+        )
+        error = wording.explained("barrier-bytes", headline, rows, advice)
+        self.cta.machine.verdicts.disorder(error, self.cta.warps, "late-expectation")
 
     def wrong_bytes(self) -> KernelError:
         sizes = Counter[Any]()
@@ -175,6 +208,9 @@ class MBarrier:
             return
         if self.issued != self.expected:
             raise self.wrong_bytes()
+        if self.unclaimed and self.cta.machine.checks:
+            self._report_late_expectation(self.unclaimed[0])
+            self.unclaimed = []
         self.answered = self.gathered.get(self.actor, 0) >= self.phase
         for wait in self.waits.values() if self.cta.machine.checks else ():
             if not wait.precedes(self.gathered):
@@ -218,7 +254,7 @@ class MBarrier:
             return
         advice += (
             f"Before signalling {self.name} again, wait until every waiter has answered, and check "
-            "the phase that each wait starts in."
+            f"the phase that each wait starts in.{phases.answers(self)}"
         )
         more, advice = phases.likely_cause(self.cta.cluster.warps) or ([], advice)
         error = wording.explained("barrier-overrun", headline, rows + more, advice)

@@ -31,6 +31,8 @@ def find(warp: Warp, op: Instruction, address: int, region: Any = None) -> MBarr
             )
             advice = "One thread must init it, and a CTA or cluster barrier must follow."
             raise wording.at("barrier-uninitialised", warp, op, headline, advice)
+    if barrier.damage:
+        warp.machine.verdicts.fault(barrier.damage, "mbarrier-overwritten")
     if warp not in barrier.users:
         barrier.users.add(warp)
         _check_published(warp, op, barrier)
@@ -47,6 +49,8 @@ def _check_published(warp: Warp, op: Instruction, barrier: MBarrier) -> None:
     else:
         scope = "cta_sync" if made.warp.cta is warp.cta else "cluster_sync"
         advice = f"Put a T.cuda.{scope}() between the init and the first use."
+        if made.warp.cta is warp.cta and len(warp.cta.cluster.ctas) > 1:
+            advice += " If other CTAs use it too, that must be T.cuda.cluster_sync()."
     rows = [(warp.label, op.location, "uses it"), (made.warp.label, made.instruction.location, "")]
     headline = f"{barrier.name} can be used before its initialisation is visible."
     error = wording.explained("barrier-uninitialised", headline, rows, advice)
@@ -55,7 +59,7 @@ def _check_published(warp: Warp, op: Instruction, barrier: MBarrier) -> None:
     elif made.warp.cta is not warp.cta:
         verdicts.hazard(error, "cluster-init", SET_UP)
     else:
-        verdicts.disorder(error, warp.cta.warps)
+        verdicts.derailment(error)
 
 
 def _require_own(warp: Warp, op: Instruction, owner: Cta) -> None:
@@ -91,6 +95,8 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
         cta, offset = shared_span(warp, op, address, _CELL, _CELL, op.target)
         _require_own(warp, op, cta)
         event, old = warp.event(op, "mbarrier"), cta.mbarriers.get(offset)
+        if old:
+            _check_idle(warp, op, old)
         if old and warp.machine.verdicts.is_new("repeated-init", op):
             headline = f"{old.name} is initialised while it is already an mbarrier."
             advice = "One thread inits it, once. To start it afresh, run mbarrier.inval first."
@@ -101,10 +107,29 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
         barrier.record(warp, op, "mbarrier.init")
 
 
+def _check_idle(warp: Warp, op: Instruction, barrier: MBarrier) -> None:
+    uses = [*barrier.waits.values(), *barrier.arrivals.values(), *barrier.earlier_arrivals.values()]
+    uses += filter(None, [barrier.last_copy])
+    use = next((use for use in uses if not warp.is_after(use)), None)
+    if not use and barrier.is_asynchronous and warp.time_of(barrier.actor) < barrier.phase:
+        use = next(iter(barrier.earlier_arrivals.values()))
+    if use and warp.machine.checks:
+        rows = [
+            (warp.label, op.location, "ends it"),
+            (use.warp.label, use.instruction.location, "uses it"),
+        ]
+        headline = f"{barrier.name} can be invalidated or made afresh while it is still in use."
+        advice = "Wait for its last phase, and meet all its users at a barrier, first."
+        error = wording.explained("race", headline, rows, advice)
+        warp.machine.verdicts.disorder(error, warp.cta.warps, "early-inval")
+
+
 @instruction(synchronisation.MBARRIER_INVALIDATE)
 def invalidate(warp: Warp, op: Instruction, addr: Any) -> None:
     for address in {address for _, address in warp.each(addr)}:
-        _require_own(warp, op, find(warp, op, address).cta)
+        barrier = find(warp, op, address)
+        _require_own(warp, op, barrier.cta)
+        _check_idle(warp, op, barrier)
         offset = address % (1 << RANK_SHIFT)
         del warp.cta.mbarriers[offset]
         warp.cta.shared.reserve(None, offset // _CELL, _CELL)

@@ -63,7 +63,8 @@ def _check_direction(warp: Warp, op: Instruction, nreg: int) -> None:
     if known and nreg < held if raising else nreg > held:
         verb, other = ("raise", "lower") if raising else ("lower", "raise")
         headline = f"setmaxnreg cannot {verb} this warp's {held} registers to {nreg}: {other} them."
-        raise wording.at("invalid-instruction", warp, op, headline)
+        error = wording.at("invalid-instruction", warp, op, headline)
+        warp.machine.verdicts.fault(error, "register-direction")
     if not program.min_blocks_per_sm and warp.machine.verdicts.is_new("register-bound", op):
         headline = "setmaxnreg may have no effect: the kernel does not fix its registers at launch."
         advice = 'Add T.attr({"tirx.launch_bounds_min_blocks_per_sm": 1}).'

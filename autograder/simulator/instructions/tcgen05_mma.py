@@ -36,6 +36,7 @@ def _issue(warp: Warp, op: Instruction, pipeline: Any) -> Event:
         advice = "One thread starts it for the whole CTA: put it under `if T.cuda.elect_sync():`."
         raise wording.at("invalid-instruction", warp, op, headline, advice)
     queue = warp.queue(("tensor core", warp.running()))
+    warp.cta.cluster.tensor_queues.add(queue.actor)
     return warp.event(op, "MMA", queue.actor, queue.committed + 1, pipeline)
 
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from autograder.compiler.program import Instruction
 from autograder.isa.accumulation import hopper_fp8, summed
-from autograder.isa.control import CHECK_REGISTERS
 from autograder.isa.matrix import MMA, WGMMA, WGMMA_COMMIT, WGMMA_FENCE, WGMMA_WAIT
 from autograder.isa.types import E4M3, E5M2, F16, Format, widened
 from autograder.simulator import usage, wording
-from autograder.simulator.instructions import descriptors
+from autograder.simulator.instructions import descriptors, wgmma_rules
 from autograder.simulator.instructions.addressing import as_registers, stacked
 from autograder.simulator.instructions.bulk_copies import listed
 from autograder.simulator.instructions.registry import decoded, instruction
@@ -77,10 +76,7 @@ def multiply_async(
 ) -> Any:
     """Each warp works out its own 16 of the 64 rows."""
     _require_hopper(warp, op)
-    unfenced, mine = warp.unfenced_registers, op.modifiers["held"].values()
-    if unfenced is None or any(not unfenced.isdisjoint(registers) for registers in mine):
-        headline = "A wgmma needs a wgmma.fence first, and another after its registers are written."
-        raise wording.at("missing-fence", warp, op, headline)
+    wgmma_rules.check_issue(warp, op, a_desc, b_desc)
     queue, form = warp.queue("wgmma"), decoded(warp, op)
     event, n = warp.event(op, "MMA", queue.actor, queue.committed + 1), form.n
     held = queue.registers.setdefault(queue.committed + 1, {"d": set(), "a": set()})
@@ -143,23 +139,3 @@ def wait(warp: Warp, op: Instruction, group: int) -> Any:
     join(warp.clock, dict.fromkeys((other.actor for other in queues), done))
     queue.registers = {number: held for number, held in queue.registers.items() if number > done}
     usage.with_setting(warp, op, pending=group)
-
-
-@instruction(CHECK_REGISTERS)
-def check_registers(warp: Warp, op: Instruction) -> None:
-    read, written = op.modifiers["read"], op.modifiers["written"]
-    for held in warp.queue("wgmma").registers.values():
-        clash = (held["d"] & (read.keys() | written.keys())) | (held["a"] & written.keys())
-        if clash:
-            name, event = (read | written)[min(clash)], held["event"]
-            raise wording.explained(
-                "register-race",
-                f"Race on the registers `{name}`: a wgmma that uses them has not been waited for.",
-                [
-                    (warp.label, op.location, "touches them"),
-                    (warp.label, event.instruction.location, ""),
-                ],
-                "Commit the group, and wait until it is no longer among those left pending.",
-            )
-    if warp.unfenced_registers is not None:
-        warp.unfenced_registers.update(written)
