@@ -59,8 +59,6 @@ def for_race(memory: "Memory", found: Conflict, event: Event, writes: bool) -> A
         return _between_threads(earlier, event)
     if cause := phases.likely_cause([earlier.warp, warp]):
         return cause
-    if earlier.engine.startswith("tcgen05") and earlier.warp.is_after(earlier):
-        return _between_threads(earlier, event)
     if earlier.engine == "TMA" and memory.space == "global":
         return [], (
             "TMA reaches global memory after it is issued. Check that the two are meant to "
@@ -78,6 +76,8 @@ def for_race(memory: "Memory", found: Conflict, event: Event, writes: bool) -> A
     else:
         return _between_threads(earlier, event)
     if earlier.engine == "TMA" and not found.earlier_writes:
+        if not earlier.warp.is_after(earlier):
+            return [], f"{advice} No cp.async.bulk.wait_group has covered this store yet."
         return [], f"{advice} {_barrier_between(earlier, event)}"
     strangers = earlier.warp is not warp and warp.time_of(earlier.warp.actor + RAN) < earlier.issued
     together = not warp.machine.outline.are_apart(earlier.instruction, event.instruction)
@@ -90,7 +90,7 @@ def for_race(memory: "Memory", found: Conflict, event: Event, writes: bool) -> A
 
 def _is_own_wait(earlier: Event) -> bool:
     """Whether only its own thread can wait for it, so that a barrier must tell the others."""
-    groups = Completion.COPY_GROUP, Completion.WGMMA_GROUP
+    groups = Completion.COPY_GROUP, Completion.WGMMA_GROUP, Completion.TCGEN05_WAIT
     return earlier.instruction.record.completion in groups
 
 

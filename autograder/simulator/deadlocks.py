@@ -118,7 +118,7 @@ def _advice(root: Warp, waits: Waits) -> Advice:
         )
     others = wording.plural("warp", (warp.index for warp in stuck))
     opening += f" {others}, which would signal it, cannot get there before this wait has passed."
-    if not barrier.phase and outline.side(wait.op) is not Side.CONSUMER:
+    if not (barrier.phase or barrier.waits) and outline.side(wait.op) is not Side.CONSUMER:
         return rows, (
             f"{opening} Slots start empty, so a first wait for room must pass, as parity 1 does. "
             f"{check}"

@@ -2,7 +2,7 @@
 
 from autograder.isa import matrix, synchronisation
 from autograder.simulator import wording
-from autograder.simulator.machine import Cluster, Cta
+from autograder.simulator.machine import Cluster, Cta, Queue
 from autograder.simulator.order import Event
 from autograder.simulator.outline import barrier_of
 
@@ -10,6 +10,15 @@ from autograder.simulator.outline import barrier_of
 def _report(event: Event, rule: str, headline: str, advice: str) -> None:
     error = wording.at("race", event.warp, event.instruction, f"Race: {headline}", advice)
     event.warp.machine.verdicts.disorder(error, [event.warp], rule)
+
+
+def _report_store(store: Event, queue: Queue) -> None:
+    """Kernels in use pace their stores with waits, and leave the last ones to finish alone."""
+    headline = "Race: the CTA can exit before this store has read its shared memory."
+    advice = "Its thread must run cp.async.bulk.commit_group and then wait_group before it ends."
+    error = wording.at("race", store.warp, store.instruction, headline, advice)
+    verdicts, common = store.warp.machine.verdicts, queue.is_paced and store.time <= queue.committed
+    (verdicts.note if common else verdicts.hazard)(error, "store-at-exit")
 
 
 def _is_awaited(event: Event, cta: Cta) -> bool:
@@ -31,12 +40,7 @@ def check(cluster: Cluster) -> None:
     for warp in cluster.warps:
         for queue in warp.queues.values():
             if queue.last_read and not _is_awaited(queue.last_read, warp.cta):
-                headline = "the CTA can exit before this store has read its shared memory."
-                advice = (
-                    "The issuing thread must run cp.async.bulk.commit_group and then wait_group "
-                    "before it ends."
-                )
-                _report(queue.last_read, "store-at-exit", headline, advice)
+                _report_store(queue.last_read, queue)
     for (cta, _), event in cluster.remote_accesses.items():
         if _is_awaited(event, cta):
             continue

@@ -246,6 +246,7 @@ class Queue:
         self.actor, self.reading_actor = history.actor(), history.actor()
         self.committed = 0
         self.last_read: Event | None = None  # of shared memory, by a bulk store
+        self.is_paced = False  # its thread has waited for stores at least once
         self.registers: dict[int, dict[str, Any]] = {}  # group -> what its wgmmas hold
 
 
@@ -267,7 +268,7 @@ class Warp(Threads):
         self.wgmmas = 0  # issued so far
         self.events: dict[tuple[Instruction, int], Event] = {}
         # For advice: the time and lanes (0 if relaxed) of signals that ordered less than the warp,
-        # the waits that passed in phase 0, and the mbarrier last waited on
+        # the waits that began with parity 1, and the mbarrier last waited on
         self.signals: dict[Instruction, tuple[int, int]] = {}
         self.free_passes: dict[Instruction, Any] = {}
         self.last_barrier: Any = None

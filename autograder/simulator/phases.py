@@ -23,15 +23,15 @@ def starting_phase(warp: "Warp", wait: Instruction) -> Advice:
 
 
 def passed_too_soon(warps: Iterable["Warp"]) -> Advice | None:
-    """A wait for data that passed before its barrier had completed any phase."""
+    """A wait for data whose first parity is that of a wait for room."""
     for warp in warps:
         for wait, barrier in warp.free_passes.items():
             if warp.machine.outline.side(wait) is Side.CONSUMER:
                 rows, check = starting_phase(warp, wait)
-                row = (warp.label, wait.location, f"passed at once: {barrier.name} was in phase 0")
+                row = (warp.label, wait.location, f"first awaits parity 1 of {barrier.name}")
                 return [row, *rows], (
-                    f"The wait on {barrier.name} asks for parity 1 in phase 0, which passes before "
-                    f"anything has arrived. A wait for data starts with parity 0. {check}"
+                    f"The wait on {barrier.name} starts with parity 1, which passes in phase 0, "
+                    f"before anything has arrived. A wait for data starts with parity 0. {check}"
                 )
     return None
 

@@ -90,10 +90,10 @@ class Verdicts:
         self.fault(error)
         self._strays |= _ties(error, ())
 
-    def derailment(self, error: KernelError, rule: str = "") -> None:
+    def derailment(self, error: KernelError, warps: Iterable[Any] = (), rule: str = "") -> None:
         """Record a barrier that is missing or miscounted, which explains all that follows."""
         if not self._derailed:
-            self.disorder(error, (), rule)
+            self.disorder(error, warps, rule)
         self._derailed = True
         self._suspicions.clear()
 

@@ -44,7 +44,7 @@ def _check_nobody_skipped(cta: Cta, barrier: Rendezvous) -> None:
     if skipped and _is_aligned(op):
         headline = f"A barrier waits for {wording.plural('warp', skipped)}, which never reach it."
         error = wording.at("divergent-collective", warp, op, headline, wording.EVERY_WARP)
-        cta.machine.verdicts.derailment(error, "aligned-barrier")
+        cta.machine.verdicts.derailment(error, rule="aligned-barrier")
 
 
 def _is_aligned(op: Instruction) -> bool:
@@ -65,7 +65,7 @@ def _check_same_line(event: Event, barrier: Rendezvous) -> None:
     if not barrier.expected and not outline.is_guarded(pair[1].instruction):
         headline = "A barrier that only some warps reach is paired with a later one of the rest."
         error = wording.explained("divergent-collective", headline, rows, wording.EVERY_WARP)
-        verdicts.derailment(error, "aligned-barrier")
+        verdicts.derailment(error, rule="aligned-barrier")
         return
     advice = 'Move it to where all of them pass, or write T.ptx["barrier.sync"] in each role.'
     error = wording.explained("divergent-collective", headline, rows, advice)
@@ -110,7 +110,10 @@ def _check_arrival(warp: Warp, op: Instruction, barrier: Rendezvous, number: int
         (clash.warp.label, clash.instruction.location, ""),
     ]
     error = wording.explained("barrier-count", headline, rows, advice)
-    warp.machine.verdicts.disorder(error, warp.cta.warps, "named-barrier")
+    if own and op.record in synchronisation.BARRIER_SYNC:
+        warp.machine.verdicts.note(error, "arrive-then-sync")  # the count may allow for both
+    else:
+        warp.machine.verdicts.disorder(error, warp.cta.warps, "named-barrier")
 
 
 def _arrive(

@@ -266,6 +266,8 @@ class MBarrier:
         That is fewer than are done if nothing keeps the wait from running two phases earlier.
         """
         passes, known = self.phase & 1 != parity, warp.time_of(self.actor)
+        if parity and not known:
+            warp.free_passes.setdefault(op, self)
         if self.phase - known < 2 or not warp.machine.checks:
             return self.phase if passes else None
         if not self.is_asynchronous and all(map(warp.is_after, self.earlier_arrivals.values())):
@@ -284,7 +286,5 @@ class MBarrier:
         warp.acquire(clock, lanes)
         if self.hears_other_ctas:
             self._check_scope(op)
-        if not phase:
-            warp.free_passes.setdefault(op, self)
         self.waits[warp.actor], warp.last_barrier = event, self
         self.record(warp, op, "mbarrier.wait", parity=parity)

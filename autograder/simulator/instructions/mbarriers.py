@@ -59,7 +59,7 @@ def _check_published(warp: Warp, op: Instruction, barrier: MBarrier) -> None:
     elif made.warp.cta is not warp.cta:
         verdicts.hazard(error, "cluster-init", SET_UP)
     else:
-        verdicts.derailment(error)
+        verdicts.derailment(error, warp.cta.warps)
 
 
 def _require_own(warp: Warp, op: Instruction, owner: Cta) -> None:
