@@ -265,7 +265,7 @@ class Warp(Threads):
         self.observed: dict[tuple[Any, Any], tuple[Clock, Event]] = {}
         self.tensor_fenced: list[Clock] = []  # known at the last tcgen05.fence::after_thread_sync
         self.unfenced_registers: set[int] | None = None  # written since a wgmma.fence, if any
-        self.wgmmas = 0  # issued so far
+        self.wgmma_fenced = self.wgmmas = 0  # the time of the last fence, and the count issued
         self.events: dict[tuple[Instruction, int], Event] = {}
         # For advice: the time and lanes (0 if relaxed) of signals that ordered less than the warp,
         # the waits that began with parity 1, and the mbarrier last waited on

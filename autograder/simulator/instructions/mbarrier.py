@@ -25,6 +25,7 @@ class MBarrier:
     def __init__(self, cta: Cta, offset: int, count: int, made: Event, lane: int) -> None:
         self.cta, self.count, self.made, self.maker = cta, count, made, 1 << lane
         self.offset = offset
+        self.ended: Event | None = None
         self.damage: KernelError | None = None  # something else has touched its bytes
         self.is_fenced = False  # by fence.mbarrier_init
         self.users: set[Warp] = set()
@@ -260,6 +261,23 @@ class MBarrier:
         error = wording.explained("barrier-overrun", headline, rows + more, advice)
         verdicts.disorder(error, self.cta.cluster.warps)
 
+    def end(self, event: Event) -> None:
+        """It is invalidated, or made afresh."""
+        self.ended, warp = event, event.warp
+        uses = [*self.waits.values(), *self.arrivals.values(), *self.earlier_arrivals.values()]
+        pending = [use for use in (*uses, self.last_copy) if use and not warp.is_after(use)]
+        if self.is_asynchronous and warp.time_of(self.actor) < self.phase:
+            pending += self.earlier_arrivals.values()
+        if pending:
+            self._report_early_end(event, pending[0])
+
+    def _report_early_end(self, ending: Event, use: Event) -> None:
+        headline = f"{self.name} can be invalidated or made afresh while it is still in use."
+        advice = "Wait for its last phase, and meet all its users at a barrier, first."
+        rows = [_row(ending, "ends it"), _row(use, "uses it")]
+        error = wording.explained("race", headline, rows, advice)
+        self.cta.machine.verdicts.disorder(error, self.cta.warps, "early-inval")
+
     def phase_seen(self, warp: Warp, op: Instruction, parity: int) -> int | None:
         """How many phases a wait can count on when it passes, or None while it does not pass.
 
@@ -284,6 +302,8 @@ class MBarrier:
             warp.signals[op] = event.time, 0
             clock = relaxed(clock)
         warp.acquire(clock, lanes)
+        if self.ended:
+            self._report_early_end(self.ended, event)
         if self.hears_other_ctas:
             self._check_scope(op)
         self.waits[warp.actor], warp.last_barrier = event, self

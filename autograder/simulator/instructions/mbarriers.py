@@ -96,7 +96,7 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
         _require_own(warp, op, cta)
         event, old = warp.event(op, "mbarrier"), cta.mbarriers.get(offset)
         if old:
-            _check_idle(warp, op, old)
+            old.end(event)
         if old and warp.machine.verdicts.is_new("repeated-init", op):
             headline = f"{old.name} is initialised while it is already an mbarrier."
             advice = "One thread inits it, once. To start it afresh, run mbarrier.inval first."
@@ -107,29 +107,12 @@ def initialise(warp: Warp, op: Instruction, addr: Any, count: Any) -> None:
         barrier.record(warp, op, "mbarrier.init")
 
 
-def _check_idle(warp: Warp, op: Instruction, barrier: MBarrier) -> None:
-    uses = [*barrier.waits.values(), *barrier.arrivals.values(), *barrier.earlier_arrivals.values()]
-    uses += filter(None, [barrier.last_copy])
-    use = next((use for use in uses if not warp.is_after(use)), None)
-    if not use and barrier.is_asynchronous and warp.time_of(barrier.actor) < barrier.phase:
-        use = next(iter(barrier.earlier_arrivals.values()))
-    if use and warp.machine.checks:
-        rows = [
-            (warp.label, op.location, "ends it"),
-            (use.warp.label, use.instruction.location, "uses it"),
-        ]
-        headline = f"{barrier.name} can be invalidated or made afresh while it is still in use."
-        advice = "Wait for its last phase, and meet all its users at a barrier, first."
-        error = wording.explained("race", headline, rows, advice)
-        warp.machine.verdicts.disorder(error, warp.cta.warps, "early-inval")
-
-
 @instruction(synchronisation.MBARRIER_INVALIDATE)
 def invalidate(warp: Warp, op: Instruction, addr: Any) -> None:
     for address in {address for _, address in warp.each(addr)}:
         barrier = find(warp, op, address)
         _require_own(warp, op, barrier.cta)
-        _check_idle(warp, op, barrier)
+        barrier.end(warp.event(op))
         offset = address % (1 << RANK_SHIFT)
         del warp.cta.mbarriers[offset]
         warp.cta.shared.reserve(None, offset // _CELL, _CELL)

@@ -110,7 +110,8 @@ def multiply_async(
 @instruction(WGMMA_FENCE)
 def fence(warp: Warp, op: Instruction) -> None:
     _require_hopper(warp, op)
-    warp.unfenced_registers = set()
+    warp.advance()
+    warp.unfenced_registers, warp.wgmma_fenced = set(), warp.accesses.time
 
 
 @instruction(WGMMA_COMMIT)

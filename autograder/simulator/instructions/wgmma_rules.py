@@ -16,16 +16,17 @@ def check_issue(warp: Warp, op: Instruction, *descriptors: Any) -> None:
     """Call before a wgmma is added to its group."""
     unfenced, mine, verdicts = warp.unfenced_registers, op.modifiers["held"], warp.machine.verdicts
     stale = unfenced is None or any(not unfenced.isdisjoint(cells) for cells in mine.values())
+    for held in warp.queue("wgmma").registers.values():
+        last = held["event"].instruction.modifiers
+        if last["shape"] != op.modifiers["shape"] and held["event"].issued >= warp.wgmma_fenced:
+            stale |= not mine["d"].isdisjoint(last["held"]["d"])
+        if not held["d"].isdisjoint(mine.get("a", ())):
+            _report_race(warp, op, "of A", held["event"])
     if stale and verdicts.is_new("wgmma-fence", op):
         headline = "A wgmma needs a wgmma.fence first, and another after its registers are written."
-        verdicts.hazard(wording.at("missing-fence", warp, op, headline), "wgmma-fence", "wgmma")
-    for held in warp.queue("wgmma").registers.values():
-        last = held["event"].instruction
-        reshaped = last.modifiers["shape"] != op.modifiers["shape"]
-        if not held["d"].isdisjoint(mine.get("a", ())) or (
-            reshaped and not mine["d"].isdisjoint(last.modifiers["held"]["d"])
-        ):
-            _report_race(warp, op, "of this wgmma", held["event"])
+        advice = "Only a wgmma of the same shape may write them with no fence after it."
+        error = wording.at("missing-fence", warp, op, headline, advice)
+        verdicts.hazard(error, "wgmma-fence", "wgmma")
     if warp.machine.checks:
         _check_agreement(warp, op, descriptors)
 
