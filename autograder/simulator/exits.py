@@ -4,7 +4,6 @@ from autograder.isa import matrix, synchronisation
 from autograder.simulator import wording
 from autograder.simulator.machine import Cluster, Cta, Queue
 from autograder.simulator.order import Event
-from autograder.simulator.outline import barrier_of
 
 
 def _report(event: Event, rule: str, headline: str, advice: str) -> None:
@@ -30,12 +29,6 @@ def _ends_with_peer(cta: Cta, event: Event) -> bool:
     return event.warp.cta.rank == cta.rank ^ 1 and bool(cta.paired[matrix.TMEM_FREE[0]])
 
 
-def _signalled(cta: Cta, event: Event) -> str:
-    barriers = cta.mbarriers.values()
-    arrivals = ((b, [*b.arrivals.values(), *b.earlier_arrivals.values()]) for b in barriers)
-    return next((barrier.buffer for barrier, events in arrivals if event in events), "")
-
-
 def check(cluster: Cluster) -> None:
     for warp in cluster.warps:
         for queue in warp.queues.values():
@@ -47,7 +40,7 @@ def check(cluster: Cluster) -> None:
         headline = f"CTA {cta.number} can exit while its shared memory is still in use."
         advice = "End the kernel with T.cuda.cluster_sync(), or have that CTA wait for this access."
         if event.instruction.record in (*synchronisation.MBARRIER_ARRIVE, *matrix.TENSOR_COMMIT):
-            name = barrier_of(event.instruction) or _signalled(cta, event)
+            name = cluster.machine.outline.barrier_of(event.instruction)
             name = f"`{name}`" if name else "an mbarrier"
             headline = f"this arrives on {name} of CTA {cta.number}, which may have exited."
             advice = (

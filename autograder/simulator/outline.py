@@ -1,5 +1,6 @@
 """What a program's text says about its roles, barriers and cursors, for the sake of advice."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
@@ -45,12 +46,6 @@ def _placed(block: list[Statement], path: Path) -> Iterator[tuple[Instruction, P
             yield from _placed(statement.head + statement.body, (*path, (statement, True)))
 
 
-def barrier_of(op: Instruction) -> str:
-    """The name of the mbarriers that an instruction works on, if the text shows it."""
-    on_barrier = op.record in synchronisation.MBARRIERS or op.record in _ARRIVALS
-    return op.target.name if on_barrier and isinstance(op.target, Region) else ""
-
-
 _ARRIVALS = (
     *synchronisation.MBARRIER_ARRIVE,
     *synchronisation.MBARRIER_AFTER_COPIES,
@@ -60,12 +55,45 @@ _ARRIVALS = (
 
 class Outline:
     def __init__(self, program: Program) -> None:
-        self._body = program.body
+        self._program, self._body = program, program.body
         self.paths = dict(_placed(program.body, ()))
         self._position = {op: position for position, op in enumerate(self.paths)}
 
     def of(self, *records: Any) -> list[Instruction]:
         return [op for op in self.paths if op.record in records]
+
+    def barrier_of(self, op: Instruction) -> str:
+        """The name of the mbarriers that an instruction works on, if the text shows it."""
+        return self._barriers.get(op, "")
+
+    @cached_property
+    def _barriers(self) -> dict[Instruction, str]:
+        ops = self.of(*synchronisation.MBARRIERS, *_ARRIVALS)
+        names = {op: op.target.name for op in ops if isinstance(op.target, Region)}
+        known = set(names.values())
+        # An address in another CTA has lost its buffer, but is computed from that buffer's place.
+        for op in (op for op in ops if op not in names):
+            places = (
+                v.constant for v in self._sources(next(op.inputs())) if type(v.constant) is int
+            )
+            regions = filter(None, map(self._program.region_at, places))
+            names[op] = next((region.name for region in regions if region.name in known), "")
+        return names
+
+    @cached_property
+    def _assigned(self) -> dict[Value, list[Value]]:
+        """For each value read from a register, all that is ever written to that register."""
+        written = defaultdict(list)
+        for write in (s for s in walk(self._body) if isinstance(s, Write)):
+            written[write.register].append(write.value)
+        return {s.out: written[s.register] for s in walk(self._body) if isinstance(s, Read)}
+
+    def _sources(self, value: Value) -> list[Value]:
+        found = [value]
+        for each in found:
+            parts = (*each.origin, *self._assigned.get(each, ()))
+            found += [part for part in parts if isinstance(part, Value) and part not in found]
+        return found
 
     def enclosing(self, one: Instruction, other: Instruction) -> Path | None:
         """What encloses both, or None if they are on opposite sides of a branch."""
@@ -89,12 +117,12 @@ class Outline:
     def answers(self, name: str) -> list[str]:
         """The mbarriers that are signalled nearest to the waits on those called `name`."""
         found: list[str] = []
-        for wait in (op for op in self.of(*WAITS) if barrier_of(op) == name):
-            others = (op for op in self.of(*_ARRIVALS) if barrier_of(op) not in (name, ""))
+        for wait in (op for op in self.of(*WAITS) if self.barrier_of(op) == name):
+            others = (op for op in self.of(*_ARRIVALS) if self.barrier_of(op) not in (name, ""))
             near = {
                 op: self.nearness(wait, op) or 0 for op in others if not self.are_apart(wait, op)
             }
-            found += [barrier_of(op) for op in near if near[op] == max(near.values())]
+            found += [self.barrier_of(op) for op in near if near[op] == max(near.values())]
         return list(dict.fromkeys(found))
 
     def nearness(self, start: Instruction, goal: Instruction) -> int | None:
@@ -109,13 +137,13 @@ class Outline:
 
     def arrivals(self, name: str) -> list[Instruction]:
         """Those on the mbarriers called `name`. With no name: those whose barrier is not shown."""
-        return [op for op in self.of(*_ARRIVALS) if barrier_of(op) == name]
+        return [op for op in self.of(*_ARRIVALS) if self.barrier_of(op) == name]
 
     def is_awaited(self, name: str) -> bool:
-        return any(barrier_of(op) in (name, "") for op in self.of(*WAITS))
+        return any(self.barrier_of(op) in (name, "") for op in self.of(*WAITS))
 
     def side(self, wait: Instruction) -> Side:
-        if any("tx_count" in op.operands for op in self.arrivals(barrier_of(wait) or "?")):
+        if any("tx_count" in op.operands for op in self.arrivals(self.barrier_of(wait) or "?")):
             return Side.CONSUMER
         for op in list(self.paths)[self._position[wait] + 1 :]:
             record, space = op.record, op.modifiers.get("space", "")

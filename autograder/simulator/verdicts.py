@@ -142,11 +142,13 @@ class Verdicts:
     def conclusion(self) -> list[Finding]:
         """Faults, then hazards. A disorder explains others on its lines, or in a warp they name."""
         disordered = set().union(*(cause.ties for cause in self._disorders))
+        faults = [cause.finding for cause in self._causes if cause.finding.severity == "fault"]
+        if any(finding.kind == "barrier-uninitialised" for finding in faults):
+            disordered.add(SET_UP)
 
         def unexplained(causes: list[_Cause]) -> list[Finding]:
             return [cause.finding for cause in causes if not cause.ties & disordered]
 
-        faults = [cause.finding for cause in self._causes if cause.finding.severity == "fault"]
         hazards = [cause for cause in self._causes if cause.finding.severity == "hazard"]
         return [*unexplained(self._suspicions), *faults, *unexplained(hazards)]
 

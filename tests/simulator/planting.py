@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from autograder.compiler.program import Branch, Instruction, Loop, Op, Value, Write, walk
 from autograder.core.findings import Location
 from autograder.isa import copies, matrix, synchronisation
-from autograder.simulator.outline import Outline, barrier_of
+from autograder.simulator.outline import Outline
 
 WAITS = synchronisation.MBARRIER_WAIT
 SIGNALS = (*synchronisation.MBARRIER_ARRIVE, *matrix.TENSOR_COMMIT)
@@ -45,11 +45,11 @@ def _blocks(block):
             yield from (statement.head, statement.body)
 
 
-def _words(op):
+def _words(op, barrier):
     if op.record in synchronisation.BARRIER_SYNC:
         return "warpgroup_sync" if "b" in op.operands else "cta_sync"
     if op.record in (*WAITS, *SIGNALS, *synchronisation.MBARRIER_INIT):
-        return barrier_of(op) and f"`{barrier_of(op)}`"
+        return barrier and f"`{barrier}`"
     return next((words for records, words in CURES.items() if op.record in records), "")
 
 
@@ -89,7 +89,7 @@ def plantings(program):
     """Each edit takes all that one source line does to one barrier."""
     outline, lines, starts = Outline(program), {}, {}
     for op in walk(program.body):
-        if isinstance(op, Instruction) and (words := _words(op)):
+        if isinstance(op, Instruction) and (words := _words(op, outline.barrier_of(op))):
             role = next((r for r in (WAITS, synchronisation.MBARRIER_INIT) if op.record in r), ())
             lines.setdefault((op.location, words, role), []).append(op)
     for (line, words, role), ops in lines.items():

@@ -29,7 +29,8 @@ def find(warp: Warp, op: Instruction, address: int, region: Any = None) -> MBarr
             headline = (
                 f"An mbarrier in {cta.shared.place(offset)} is used before it is initialised."
             )
-            advice = "One thread must init it, and a CTA or cluster barrier must follow."
+            scope = "cta_sync" if cta is warp.cta else "cluster_sync"
+            advice = f"One thread must init it, and T.cuda.{scope}() must follow."
             raise wording.at("barrier-uninitialised", warp, op, headline, advice)
     if barrier.damage:
         warp.machine.verdicts.fault(barrier.damage, "mbarrier-overwritten")
