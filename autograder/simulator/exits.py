@@ -1,6 +1,6 @@
 """What must be over before a CTA ends, since its shared memory ends with it."""
 
-from autograder.isa import matrix, synchronisation
+from autograder.isa import copies, matrix, synchronisation
 from autograder.simulator import wording
 from autograder.simulator.machine import Cluster, Cta, Queue
 from autograder.simulator.order import Event
@@ -16,8 +16,9 @@ def _report_store(store: Event, queue: Queue) -> None:
     headline = "Race: the CTA can exit before this store has read its shared memory."
     advice = "Its thread must run cp.async.bulk.commit_group and then wait_group before it ends."
     error = wording.at("race", store.warp, store.instruction, headline, advice)
-    verdicts, common = store.warp.machine.verdicts, queue.is_paced and store.time <= queue.committed
-    (verdicts.note if common else verdicts.hazard)(error, "store-at-exit")
+    machine = store.warp.machine
+    common = store.time <= queue.committed and machine.outline.of(*copies.WAIT_FOR_STORES)
+    (machine.verdicts.note if common else machine.verdicts.hazard)(error, "store-at-exit")
 
 
 def _is_awaited(event: Event, cta: Cta) -> bool:

@@ -246,7 +246,6 @@ class Queue:
         self.actor, self.reading_actor = history.actor(), history.actor()
         self.committed = 0
         self.last_read: Event | None = None  # of shared memory, by a bulk store
-        self.is_paced = False  # its thread has waited for stores at least once
         self.registers: dict[int, dict[str, Any]] = {}  # group -> what its wgmmas hold
 
 
@@ -260,6 +259,7 @@ class Warp(Threads):
         self.finished = self.returned = False
         self.queues: dict[Any, Queue] = {}
         self.cluster_generation: int | None = None
+        self.leavers: tuple[int, Instruction] | None = None  # lanes that went round a barrier.sync
         self.budgets: list[tuple[int, Event]] = []  # set by setmaxnreg
         # What relaxed reads have seen, by source and scope, for a fence to acquire
         self.observed: dict[tuple[Any, Any], tuple[Clock, Event]] = {}

@@ -12,7 +12,7 @@ from autograder.simulator.instructions.fences import fenced_before
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
 from autograder.simulator.order import Event, join
-from autograder.simulator.threads import ALL_LANES
+from autograder.simulator.threads import ALL_LANES, lanes_in
 
 Blocking = Generator[Wait, None, Any]
 
@@ -116,12 +116,27 @@ def _check_arrival(warp: Warp, op: Instruction, barrier: Rendezvous, number: int
         warp.machine.verdicts.disorder(error, warp.cta.warps, "named-barrier")
 
 
+def _gather_lanes(warp: Warp, op: Instruction) -> None:
+    """Lanes may go round a form that is not .aligned, if all that they then do is exit."""
+    running = warp.running()
+    if warp.leavers and warp.leavers[0] & running:
+        absent, earlier = warp.leavers
+        lanes = wording.plural("lane", lanes_in(absent))
+        headline = f"This barrier waits for its warp's {lanes}, which go on to another."
+        advice = "Move it out of the `if`, or make the condition the same for the whole warp."
+        raise wording.at("divergent-collective", warp, earlier, headline, advice)
+    if _is_aligned(op):
+        warp.require(op, "this barrier", ALL_LANES)
+    elif not warp.is_everyone(running):
+        warp.leavers = ALL_LANES & ~running, op
+    warp.tick(running)
+
+
 def _arrive(
     warp: Warp, op: Instruction, a: Any, b: Any, vote: Any = None
 ) -> tuple[Rendezvous, int]:
     number, threads = warp.first(a), None if b is None else warp.first(b)
-    warp.require(op, "this barrier", ALL_LANES)
-    warp.tick()
+    _gather_lanes(warp, op)
     if not 0 <= number < 16 or threads is not None and (threads % 32 or threads <= 0):
         headline = "A named barrier's id is from 0 to 15, and its count a multiple of 32 threads."
         raise wording.at("invalid-instruction", warp, op, headline, f"This one's id is {number}.")

@@ -271,7 +271,6 @@ def commit_stores(warp: Warp, op: Instruction) -> None:
 @instruction(copies.WAIT_FOR_STORES)
 def wait_for_stores(warp: Warp, op: Instruction, group: int) -> None:
     for lane, queue in _own_queues(warp):
-        queue.is_paced = True
         keys = queue.reading_actor, queue.actor + SOURCE_READ * bool(op.modifiers["read"])
         warp.acquire(dict.fromkeys(keys, queue.committed - group), 1 << lane)
     usage.with_setting(warp, op, pending=group)
