@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 
 from autograder.exercises.dataflow import Traced
 from autograder.exercises.spec import Missing, Shape
-from autograder.simulator.results import Step, Usage
+from autograder.simulator.results import Run, Step, Usage
 from autograder.timing.results import Estimate, Span
 
 GLOBAL_LOADS = ("ld.global", "cp.async", "tma.load", "bulk.copy")
 SHARED_LOADS = ("ld.shared", "ldmatrix")
 
 
-def used(estimate: Estimate, *instructions: str, buffer: str | None = None) -> list[Usage]:
+def used(estimate: Estimate | Run, *instructions: str, buffer: str | None = None) -> list[Usage]:
     """The lines that ran one of the instructions, with their totals over the grid."""
     return [
         usage

@@ -151,6 +151,27 @@ VARIANTS = [
         ("values[i] = values[i] - largest", "values[i] = kept[16 * j + i] - largest"),
     ),
     lazy(
+        "engines.tmem",
+        "doubles a power of two",
+        4,
+        "where 128 are enough",
+        ("(n - 1).bit_length()", "n.bit_length()"),
+    ),
+    lazy(
+        "engines.tmem",
+        "no wait for the load",
+        2.5,
+        "tcgen05.wait::ld",
+        ("            wait_for_tmem_loads()\n", ""),
+    ),
+    lazy(
+        "attention.exp2",
+        "exp10",
+        3,
+        "exp2 unit",
+        (CUBIC, "        x[start + i] = T.exp10(x[start + i] * 0.30102999566)"),
+    ),
+    lazy(
         "engines.mma",
         "multiplies in threads beside an unread MMA",
         0,

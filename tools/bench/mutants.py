@@ -10,9 +10,11 @@ import hashlib
 import json
 import tomllib
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from boltons.iterutils import bucketize
 from platformdirs import user_cache_path
 
 from autograder.core.errors import CommandError
@@ -83,13 +85,21 @@ def table(result: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             "Each mutant is one edit to a solution region, judged on the visible cases and the "
-            "timed one. Where not all were judged, the sample is fixed by a hash of their names. "
+            "timed one. Where not all were judged, the sample takes each kind of edit in turn, in "
+            "an order fixed by a hash of their names. "
             "The files in `tools/survivors/` say why each one with full marks is a right answer; "
             "those reasons are model-labelled.",
             markdown_table((*headings, "Unexplained"), rows),
             "\n".join(unexplained),
         ]
     )
+
+
+def _kinds_in_turn(mutants: list[Mutant]) -> list[Mutant]:
+    """A fixed order whose every beginning is a sample of all kinds of edit."""
+    shuffled = sorted(mutants, key=lambda mutant: hashlib.sha256(mutant.name.encode()).digest())
+    kinds = bucketize(shuffled, lambda mutant: mutant.kind).values()
+    return [mutant for turn in zip_longest(*kinds) for mutant in turn if mutant]
 
 
 def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict[str, str]:
@@ -104,8 +114,9 @@ def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict
         for name, verdict, digest in map(json.loads, log.read_text(encoding="utf-8").splitlines())
         if not _is_open(exercise_id, name, verdict) or digest == package_digest()
     }
-    order = sorted(mutants, key=lambda mutant: hashlib.sha256(mutant.name.encode()).digest())
-    for mutant in (mutant for mutant in order[:most] if mutant.name not in verdicts):
+    for mutant in (
+        mutant for mutant in _kinds_in_turn(mutants)[:most] if mutant.name not in verdicts
+    ):
         try:
             verdict = verdict_on(exercise_id, mutant)
         except RuntimeError as error:  # a child's traceback

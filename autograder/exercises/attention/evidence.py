@@ -73,6 +73,8 @@ def products(modelled: Estimate) -> list[tuple[bool, int, int]]:
 
 def no_ping_pong(modelled: Estimate, shape: Shape) -> str | None:
     order = products(modelled)
+    if not order:
+        return "No `tcgen05.mma` ran, so there are no products to take turns."
     pairs = list(pairwise(order))
     values = sum(is_values for is_values, _, _ in order)
     waiting = sum(b[0] and not a[0] and a[1] <= b[2] < a[1] + TILE for a, b in pairs)

@@ -9,6 +9,7 @@ from autograder.exercises.traces import (
     flops_done,
     used,
 )
+from autograder.simulator.results import Run
 from autograder.timing.results import Estimate
 
 LANES = 128
@@ -33,9 +34,9 @@ def _not_parked(estimate: Estimate, shape: Shape) -> str | None:
     return None
 
 
-def _too_many_columns(estimate: Estimate, shape: Shape) -> str | None:
+def _too_many_columns(ran: Estimate | Run, shape: Shape) -> str | None:
     enough = min(size for size in (32, 64, 128, 256, 512) if size >= shape["n"])
-    taken = sum(usage.detail["columns"] for usage in used(estimate, "tcgen05.alloc"))
+    taken = sum(usage.detail["columns"] for usage in used(ran, "tcgen05.alloc"))
     if taken <= enough:
         return None
     return (
@@ -83,7 +84,7 @@ EXERCISES = [
         teaches=_TMEM_RULES,
         techniques=[
             Technique("the row waits in TMEM", 2, _not_parked),
-            Technique("no more columns than needed", 1, _too_many_columns),
+            Technique("no more columns than needed", 1, _too_many_columns, _too_many_columns),
         ],
     ),
     KernelExercise(

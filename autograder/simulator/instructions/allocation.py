@@ -20,7 +20,7 @@ from autograder.simulator.instructions.tensor_memory import (
 )
 from autograder.simulator.machine import Cta, Wait, Warp
 from autograder.simulator.memories import TMEM_COLUMNS
-from autograder.simulator.order import Event
+from autograder.simulator.order import WAITED, Event
 
 Blocking = Generator[Wait, None, None]
 
@@ -145,7 +145,20 @@ def free(warp: Warp, op: Instruction, taddr: Any, ncols: Any) -> Blocking:
         warp.machine.verdicts.disorder(freed_early(event, use), (warp, use.warp))
     elif peer:
         _check_peer_is_done(event, peer, first, count)
+    _note_unawaited_load(event, first, count)
     warp.record(op, "tcgen05.dealloc", column=first, columns=count)
+
+
+def _note_unawaited_load(freeing: Event, first: int, count: int) -> None:
+    warp, shadow = freeing.warp, freeing.warp.cta.tensor.shadow
+    for use in shadow.accesses(slice(first, first + count), GROUPS) if shadow else []:
+        unawaited = use.engine == "tcgen05.ld" and warp.time_of(use.actor + WAITED) < use.time
+        if unawaited and warp.is_after(use):
+            headline = "No tcgen05.wait::ld follows this load before its tensor memory is freed."
+            advice = "Using its registers shows that they arrived, but the ISA asks for the wait."
+            error = wording.at("missing-fence", use.warp, use.instruction, headline, advice)
+            warp.machine.verdicts.note(error, "tcgen05-wait-ld")
+            return
 
 
 def _unfinished(warp: Warp, cta: Cta, first: int, count: int) -> Event | None:
