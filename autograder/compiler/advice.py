@@ -115,6 +115,7 @@ SLIPS = (
         r"|for -: 'NoneType' and 'NoneType'|prim\.convert.* but got `ir\.Var`",
         ONE_ELEMENT,
     ),
+    Slip(r"(?s)BufferType.*cannot be called", "Index a buffer with square brackets: `A[i]`."),
     Slip(r"multiple types of integer divisions", "Divide integers with `//`."),
     Slip(
         r"'Var' object does not support item assignment",

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from autograder import simulator
 from autograder.compiler.assembly import generate
 from autograder.compiler.errors import located
@@ -20,6 +22,7 @@ from autograder.simulator import scheduler  # noqa: F401 (so that children start
 from autograder.simulator.results import Run
 
 MAX_OBSERVED_CHARACTERS = 16_000_000
+_GARBAGE = 96  # which every number format of a byte or more holds
 _READS_OF_OUTPUTS = (*GLOBAL_LOADS, "atom.global")
 
 
@@ -60,6 +63,8 @@ def run_program(exercise: KernelExercise, case: Case, program: Program) -> Outco
         early = _output_read_early(program, arguments, run)
         outcome.findings.insert(0, early or mismatch[0])
         outcome.tiles = None if early else mismatch[1]
+    elif case.shape == exercise.cases[0] and (early := _output_read_early(program, arguments, run)):
+        outcome.findings.insert(0, early)  # `max` and `min` ignore the NaN that outputs start as
     else:
         outcome.missing = [t.missing_in_case(run, case.shape) for t in exercise.techniques]
     return outcome
@@ -72,7 +77,7 @@ def _simulate(program: Program, arguments: Arguments) -> Run:
 
 
 def _output_read_early(program: Program, arguments: Arguments, run: Run) -> Finding | None:
-    """Whether the result depends on what an output held at first, found by starting it at 1."""
+    """Whether the result depends on what an output held at first, found by changing that."""
     for name in arguments.exercise.outputs:
         own = arguments.own_names(program)[name]
         reads = [u for u in run.usage if u.buffer == own and u.instruction in _READS_OF_OUTPUTS]
@@ -80,10 +85,12 @@ def _output_read_early(program: Program, arguments: Arguments, run: Run) -> Find
             continue
         again = Arguments(arguments.exercise, arguments.case)
         first, second = arguments.tensor(name).double(), again.tensor(name)
-        second.fill_(1)
+        signs = torch.arange(1, second.numel() + 1).reshape(second.shape) % 2 * 2 - 1
+        start = second.copy_(_GARBAGE * signs).to(torch.float64, copy=True)
         _simulate(program, again)
         second = second.double()
-        if ((second != 1) & ~second.isclose(first, 0, 0, equal_nan=True)).any():
+        written = (second != start) | ~arguments.unwritten(name)
+        if (written & ~second.isclose(first, 0, 0, equal_nan=True)).any():
             return located(
                 "uninitialised",
                 f"Wrong result: `{own}` was read before it held a value.",

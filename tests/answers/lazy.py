@@ -165,13 +165,6 @@ VARIANTS = [
         ("            wait_for_tmem_loads()\n", ""),
     ),
     lazy(
-        "attention.exp2",
-        "exp10",
-        3,
-        "exp2 unit",
-        (CUBIC, "        x[start + i] = T.exp10(x[start + i] * 0.30102999566)"),
-    ),
-    lazy(
         "engines.mma",
         "multiplies in threads beside an unread MMA",
         0,

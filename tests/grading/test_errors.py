@@ -55,6 +55,8 @@ SLIPS = [
     (f"{RIGHT}\nreturn B", "compile-error", "return B", "returns nothing"),
     ("B[i] += 2 * A[i]", "uninitialised", "B[i] +=", "`B` was read before it held a value"),
     ("x = A[i]\nfor j in T.unroll(10**7):\n    x += 0.0", "limit", "10**7", "`range`"),
+    ("B[i] = T.max(B[i], 2 * A[i])", "uninitialised", "T.max", "read before it held a value"),
+    ("B[i] = 2 * A(i)", "build-error", "A(i)", "square brackets"),
     ("role()", "build-error", "B[0] = 1.0", "cannot see its caller's variables"),
     ("store(B)", "build-error", "B[1] = 1.0", "`@T.inline`"),
     ("B[thraed] = 1.0", "build-error", "thraed", "Did you mean `thread`?"),

@@ -33,8 +33,8 @@ def bench(options: argparse.Namespace) -> None:
         names, subjects = names[:1], names[1:]
     for name in set(names) - set(runnable):
         raise CommandError(f"{name!r} is no benchmark to run. There are: {', '.join(runnable)}.")
-    if subjects and options.save:
-        raise CommandError(f"`--save` keeps a whole run. Name no {_module(names[0]).SUBJECTS}.")
+    if options.save and not all(map(str.isdecimal, subjects)):
+        raise CommandError(f"`--save` covers the course. Name no {_module(names[0]).SUBJECTS}.")
     for name in names:
         result = _module(name).run(*subjects)
         if options.save:
