@@ -79,7 +79,7 @@ stopwatches(patient)
 # | `card.empty_cache()` | queue a long read that pushes all else out of the L2 | a large `.sum()` |
 # | `event = card.record()` | queue an event | `torch.cuda.Event(True).record()` |
 # | `card.synchronize()` | wait until the queue is empty | `torch.cuda.synchronize()` |
-# | `card.elapsed(a, b)` | microseconds from one finished event to another | `a.elapsed_time(b)` |
+# | `card.elapsed(a, b)` | µs from one finished event to another | `1000 * a.elapsed_time(b)` |
 #
 # Return the kernel's time in microseconds with a cold L2, to within 2%. About one launch in eight
 # is disturbed. You may launch it up to 200 times.

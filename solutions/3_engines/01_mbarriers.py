@@ -130,7 +130,7 @@ check("engines.handoff", sum_rows)
 # alternative is `T.cuda.warp_sync()` and then one arrival from lane 0, with a count of `producers`.
 # The `warp_sync` is what lets lane 0 speak for the other 31.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 barrier_stepper("engines.handoff")
 
 # %% [markdown]
@@ -264,7 +264,7 @@ check("engines.ring", running_total)
 # Step through your ring, and find the first wait at which the producer depends on the consumer.
 # Then start the producer with the other parity, check again, and look at where the run ends.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 barrier_stepper("engines.ring")
 
 # %% [markdown]

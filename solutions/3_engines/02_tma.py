@@ -148,7 +148,7 @@ check("engines.tma_load", add_tiles)
 # second `arrive` would be a second arrival, and belong to the next phase. Too many bytes and the
 # phase never completes; too few and it can complete while data is still landing.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 barrier_stepper("engines.tma_load")
 
 # %% [markdown]

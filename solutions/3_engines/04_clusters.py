@@ -155,7 +155,7 @@ check("engines.dsmem", cluster_sum)
 # wait there. They learn that their rows have been read at the final `cluster_sync`, which rank 0
 # reaches only after its wait.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 barrier_stepper("engines.dsmem")
 
 # %% [markdown]
@@ -231,7 +231,7 @@ check("engines.multicast", weigh_tiles)
 # includes the issuer itself. Rank 0 could load everything instead; slices spread the work over the
 # engines of all the SMs.
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 barrier_stepper("engines.multicast")
 
 # %% [markdown]

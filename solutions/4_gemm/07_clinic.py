@@ -567,7 +567,7 @@ def rotated(M, N, K):
 # %% test="clinic.rotation"
 check("clinic.rotation", rotated)
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 debug("clinic.rotation")
 
 # %% [markdown] why="clinic.rotation"
@@ -622,7 +622,7 @@ def there_and_back(M, N, K):
 # %% test="clinic.turning"
 check("clinic.turning", there_and_back)
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 d = debug("clinic.turning")
 d.stop_at("start_mma(cta, step, 0)", m=0, step=2)  # try other tiles and steps
 blocks = d["A"].split(64, dim=1)
@@ -672,7 +672,7 @@ def activated(M, N, K):
 # %% test="clinic.activation"
 check("clinic.activation", activated)
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 debug("clinic.activation")
 
 # %% [markdown] why="clinic.activation"

@@ -292,7 +292,7 @@ check("attention.ping_pong", ping_pong)
 # %% tags=["explore"]
 overlap("attention.ping_pong")
 
-# %% tags=["explore"]
+# %% tags=["explore", "spoiler"]
 tmem_map("attention.ping_pong")
 
 # %% [markdown]

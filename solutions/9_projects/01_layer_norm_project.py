@@ -184,14 +184,14 @@ check("project.layer_norm", add_and_normalise)
 # slots of its own, which saves a barrier.
 
 # %% [markdown] question="project.fusion" points=2
-# **Question.** How much time does fusing save at best, against an add kernel followed by a norm
-# kernel? Why is the saving different for a batch of 16 rows?
+# **Question.** A server that is decoding calls your kernel with 16 rows. What limits it then? And
+# why is `width` fixed when the kernel is built, if `rows` need not be?
 #
 # ### BEGIN RUBRIC
-# - 1 point: apart they move five tensors (`X`, `R` and `H`, then `H` and `Y`) and fused four, so
-#   the fused kernel takes four fifths of the time.
-# - 1 point: 16 rows stay in the L2 and fill few SMs, so bytes hardly matter. Each launch costs a
-#   few microseconds whatever it does, and fusing saves one of the two: nearly half.
+# - 1 point: latency, not bandwidth. Sixteen rows use at most 16 SMs, so the time is that of the
+#   launch, one round of loads and two reductions: a few microseconds, however few the bytes.
+# - 1 point: `width` sets how much each thread holds, and an array stays in registers only if its
+#   size and indices are constants. `rows` only sets the size of the grid.
 # ### END RUBRIC
 
 # %% [markdown]
