@@ -23,7 +23,7 @@ KINDS = {
     "barrier-overrun": "a phase that can complete before the one before it was seen",
     "race": "two accesses, one a write, with nothing to order them",
     "register-race": "registers touched while an asynchronous MMA still uses them",
-    "missing-fence": "an asynchronous engine reads what was written without a fence",
+    "missing-fence": "threads and an asynchronous engine share memory without a fence",
     "uninitialised": "a read of memory that nothing has written",
     "out-of-bounds": "an access outside its buffer",
     "misaligned": "an address that is not a multiple of what the instruction needs",

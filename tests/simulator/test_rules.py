@@ -1,7 +1,12 @@
 """The rules of docs/isa-rules.md, and bugs that were reported in real kernels."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+from autograder import simulator
+from autograder.exercises import all_exercises
 from tests.simulator.snippets import SNIPPETS
 
 
@@ -24,3 +29,14 @@ def test_a_broken_rule_is_named_once_on_its_line(snippet):
 def test_the_right_version_has_no_finding_and_no_note(snippet):
     run = snippet.run(faulty=False)
     assert not run.findings + run.notes, "\n".join(map(str, run.findings + run.notes))
+
+
+def test_the_manual_lists_each_rule_under_the_name_that_findings_give_it():
+    package = Path(simulator.__file__).parent
+    manual = (package.parents[1] / "docs" / "isa-rules.md").read_text("utf-8")
+    listed = set(re.findall(r"\| `([\w-]+)` \|$", manual, re.M))
+    code = "".join(path.read_text("utf-8") for path in package.rglob("*.py"))
+    assert {rule for rule in listed if f'"{rule}"' not in code} == set()
+    recorded = set(re.findall(r'\(error, (?:[\w.]+, |rule=)?"([\w-]+)"', code))
+    taught = {rule for exercise in all_exercises() for rule in getattr(exercise, "teaches", ())}
+    assert (recorded | taught | {s.rule for s in SNIPPETS if s.rule}) - listed == set()

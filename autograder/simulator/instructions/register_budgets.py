@@ -41,7 +41,7 @@ def set_budget(warp: Warp, op: Instruction, nreg: int) -> Generator[Wait, None, 
         raise wording.at("invalid-instruction", warp, op, headline)
     _check_direction(warp, op, nreg)
     _check_synchronised(warp, op)
-    more = nreg - _held(warp)
+    more, event = nreg - _held(warp), warp.event(op)
     if more > _spare(warp.cta):
         yield Wait(
             op,
@@ -49,7 +49,7 @@ def set_budget(warp: Warp, op: Instruction, nreg: int) -> Generator[Wait, None, 
             lambda: f"setmaxnreg: needs {more} more registers a thread, which nobody has given up",
             fault=lambda: _starved(warp, op, nreg),
         )
-    warp.budgets.append((nreg, warp.event(op)))
+    warp.budgets.append((nreg, event))
     warp.advance()
     usage.with_setting(warp, op, registers=nreg)
 
@@ -84,15 +84,13 @@ def _check_synchronised(warp: Warp, op: Instruction) -> None:
 
 def _starved(warp: Warp, op: Instruction, nreg: int) -> KernelError:
     cta = warp.cta
-    done = {event.instruction for other in cta.warps for _, event in other.budgets}
-    lowerings = [
-        later
-        for later in warp.machine.outline.of(*control.SET_REGISTERS)
-        if later.modifiers["action"] == "dec" and later not in done
-    ]
+    settings = warp.machine.outline.of(*control.SET_REGISTERS)
+    lowerings = [later for later in settings if later.modifiers["action"] == "dec"]
+    running = (other for other in cta.warps if not other.finished)
+    late = [w for w in running if not any((each, w.actor) in w.events for each in settings)]
     rows = [(warp.label, op.location, f"waits for {nreg} registers a thread")]
-    if lowerings and any(not other.finished and not other.budgets for other in cta.warps):
-        rows += [("another role", later.location, "has not run") for later in lowerings]
+    if lowerings and late:
+        rows += [(late[0].label, later.location, "has not got here") for later in lowerings]
         return wording.explained(
             "deadlock",
             "Deadlock: setmaxnreg.inc waits for registers that another role has yet to give up.",
