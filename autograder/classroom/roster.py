@@ -157,5 +157,6 @@ def _cleaned(value: str) -> str:
     value = re.sub(
         r"[^\S\n]+", " ", re.sub("[\0\u200b\ufeff]", "", value).replace("\r", "\n")
     ).strip()
-    guarded = re.fullmatch(r"""="(.*)"|'(\d+)""", value)  # how spreadsheets keep leading zeros
-    return guarded[1] or guarded[2] or "" if guarded else value
+    # How spreadsheets keep leading zeros, and how data frames write whole numbers
+    guarded = re.fullmatch(r"""="(.*)"|'(\d+)|(\d+)\.0""", value)
+    return "".join(guarded.groups("")) if guarded else value

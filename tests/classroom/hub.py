@@ -22,6 +22,7 @@ _CONFIG = """\
 c.JupyterHub.bind_url = "http://127.0.0.1:{ports[0]}"
 c.JupyterHub.hub_bind_url = "http://127.0.0.1:{ports[1]}"
 c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{ports[2]}"
+c.ConfigurableHTTPProxy.command = ["configurable-http-proxy", "--proxy-timeout={patience}000"]
 c.JupyterHub.authenticator_class = "null"
 c.Authenticator.allowed_users = set({environments!r})
 c.JupyterHub.api_tokens = {tokens!r}

@@ -60,6 +60,11 @@ def test_the_login_is_found_in_each_platforms_roster(tmp_path, text):
     assert [student["id"] for student in read_roster(path)] == ["zdoe"]
 
 
+def test_a_whole_number_loses_its_point(tmp_path):
+    (path := tmp_path / "roster.csv").write_text("ID,SIS Login ID\n12.0,170.0")
+    assert read_roster(path) == [{"id": "170", "lms_user_id": "12"}]
+
+
 def test_the_column_of_ids_can_be_named(tmp_path):
     (path := tmp_path / "roster.csv").write_text("ID number,Email address\n17,z@example.edu")
     assert read_roster(path, "email address")[0]["id"] == "z@example.edu"

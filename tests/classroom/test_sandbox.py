@@ -9,19 +9,20 @@ import sys
 import pytest
 
 from autograder.classroom.generate import notebook_text, source_notebook
-from autograder.classroom.sandbox import SandboxError, choose, kinds
+from autograder.classroom.sandbox import SandboxError, choose, kinds, oracles
 from autograder.classroom.sandbox.host import Sandbox, SandboxedAnswer
 from autograder.classroom.settings import Settings
 from autograder.classroom.workers import local_workers
 from autograder.core.errors import CommandError
 from autograder.core.findings import KernelError
-from autograder.exercises import find
+from autograder.core.isolation import isolated
+from autograder.exercises import all_exercises, find
 from autograder.exercises.spec import ValueExercise
 from autograder.grading import plan
 from autograder.grading.producing import unpack
-from autograder.lessons import Cell, lesson_of, lessons
+from autograder.lessons import Cell, lesson_of, lessons, load_answers
 from autograder.lessons.notebooks import read_notebook
-from tests.classroom.classes import SECTORS
+from tests.classroom.classes import PATIENCE, SECTORS
 
 slow = pytest.mark.slow
 # A folder that the sandbox would show, were it not named as unseen, and its neighbour.
@@ -79,6 +80,23 @@ def test_every_lesson_runs_in_the_sandbox(sandbox, lesson, tmp_path):
         with SandboxedAnswer(sandbox, cells, (exercise_id, name), 60, {}) as answer:
             product = unpack(answer.produce(case.shape, case.seed))
         assert product.finding is None and product.payload, exercise_id
+
+
+@slow
+@pytest.mark.parametrize(
+    "exercise", [e for e in all_exercises() if isinstance(e, ValueExercise)], ids=lambda e: e.id
+)
+def test_an_oracle_is_withheld_and_the_solution_needs_none(exercise):
+    case = plan(exercise)[0]
+
+    def in_a_guest():
+        oracles.withhold(exercise.fault, exercise.observe)
+        answer = load_answers(lesson_of(exercise.id).path)[exercise.id]
+        observed = exercise.observe(answer, case.shape, case.seed)
+        with pytest.raises(KernelError, match="the course's own checker"):
+            exercise.fault(observed, case.shape, case.seed)
+
+    isolated(in_a_guest, "Trying it", PATIENCE)
 
 
 @slow

@@ -1,5 +1,6 @@
 """Take a function exercise's oracle out of a guest, since calling it would be an answer."""
 
+import dis
 import os
 import sys
 from collections.abc import Iterator
@@ -32,22 +33,21 @@ def _reached(value: Any, seen: set[int]) -> Iterator[FunctionType]:
         return
     seen.add(id(function))
     yield function
-    names = set(_names(function.__code__))
     owner = getattr(value, "__self__", None)
     for other in (
         *(cell.cell_contents for cell in function.__closure__ or ()),
-        *(function.__globals__.get(name) for name in names),
-        *(getattr(owner, name, None) for name in names),
+        *(function.__globals__.get(name) for name in _names(function.__code__, "GLOBAL")),
+        *(getattr(owner, name, None) for name in _names(function.__code__, "ATTR", "METHOD")),
         *getattr(value, "args", ()),
     ):
         yield from _reached(other, seen)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _names(code: CodeType, *kinds: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname.endswith(kinds))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _names(constant, *kinds)
 
 
 def _refusing(free: tuple[str, ...]) -> CodeType:
