@@ -4,9 +4,11 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from autograder.core import accelerate
 from autograder.core.released_names import MovedModules
 
 sys.meta_path.append(MovedModules())  # type: ignore[arg-type]
+accelerate.limit_from_the_start()
 
 # Resolved on first use, so that a machine with only the runtime can import `autograder.gpu`.
 _HOMES = {
@@ -26,6 +28,7 @@ _HOMES = {
     "solution": "autograder.study",
     "progress": "autograder.study",
     "reset": "autograder.study",
+    "review": "autograder.study",
 }
 __all__ = list(_HOMES)
 _WITHOUT_KERNELS = ("TensorMap", "todo", "hint", "solution", "progress", "reset")

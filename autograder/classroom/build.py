@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from autograder.classroom.generate import notebook_text, source_notebook, student_notebook
+from autograder.classroom.generate import notebook_text, self_study_notebook
 from autograder.classroom.leaks import leaks, quoted_answers
 from autograder.core.files import write_atomically
 from autograder.lessons import Lesson, LessonError, lessons, pages
@@ -45,7 +45,7 @@ def _notebooks(solutions: Path, course: Path) -> dict[Path, str]:
     if not lessons(solutions):
         raise LessonError(f"There are no masters in {solutions}.")
     return {
-        course / master.notebook: notebook_text(student_notebook(source_notebook(master)))
+        course / master.notebook: notebook_text(self_study_notebook(master))
         for master in pages(solutions) + lessons(solutions)
     }
 

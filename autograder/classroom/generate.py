@@ -64,6 +64,17 @@ def student_notebook(source: NotebookNode) -> NotebookNode:
     return notebook
 
 
+def self_study_notebook(lesson: Lesson) -> NotebookNode:
+    """The student's version, and under each written question a cell that opens its rubric."""
+    notebook = student_notebook(source_notebook(lesson))
+    for place, cell in reversed(list(enumerate(notebook.cells))):
+        if question := cell.metadata.get("question"):
+            code = f'from autograder import review\n\nreview("{question}")'
+            name, metadata = f"explore-{cell.id}", {"tags": ["explore"]}
+            notebook.cells.insert(place + 1, new_code_cell(code, id=name, metadata=metadata))
+    return notebook
+
+
 def notebook_text(notebook: NotebookNode) -> str:
     return nbformat.writes(notebook) + "\n"
 

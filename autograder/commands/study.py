@@ -12,7 +12,7 @@ from platformdirs import user_state_path
 
 from autograder.core.errors import CommandError
 from autograder.lessons import course_folder, masters_folder
-from autograder.lessons.personal import STATE, PersonalCopy, enclosing_copy
+from autograder.lessons.personal import PersonalCopy, enclosing_copy, is_class, is_copy
 from autograder.study.overview import START_PAGE, progress
 from autograder.study.updating import can_hold_copy, make_or_update
 from autograder.study.website import CHECKOUT, build_site
@@ -66,10 +66,11 @@ def _init(options: Namespace) -> None:
 def _lab(options: Namespace) -> None:
     # jsonschema's optional IRI grammar takes 2 s to import, and no Jupyter schema uses it.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    is_handout = not (course_folder() or masters_folder())  # its notebooks come through nbgrader
+    folder = (options.folder or (Path() if is_handout else _class() or _usual_folder())).resolve()
+    _spare_the_home_folder(folder)
     from jupyterlab.labapp import LabApp
 
-    is_handout = not (course_folder() or masters_folder())  # its notebooks come through nbgrader
-    folder = (options.folder or (Path() if is_handout else _usual_folder())).resolve()
     settings = {"ServerApp.root_dir": str(folder), "ServerApp.ip": "127.0.0.1"}
     if can_hold_copy(folder) and not is_handout:
         for note in [*make_or_update(folder), f"Your work is kept in {folder}."]:
@@ -87,6 +88,39 @@ def _lab(options: Namespace) -> None:
     LabApp.launch_instance([*flags, *options.passed_on])
 
 
+def _class() -> Path | None:
+    """The class directory that we are in, unless a personal copy inside it is nearer."""
+    here = Path.cwd()
+    nearest = next((f for f in (here, *here.parents) if is_class(f) or is_copy(f)), None)
+    return nearest if nearest and is_class(nearest) else None
+
+
+def _spare_the_home_folder(folder: Path) -> None:
+    """Jupyter's own files go into `folder` where their usual places cannot be written."""
+    from jupyter_core import paths
+
+    data, settings = Path(paths.jupyter_data_dir()), Path(paths.jupyter_config_dir(), "lab")
+    usual = {
+        "JUPYTER_DATA_DIR": data,
+        "JUPYTER_RUNTIME_DIR": data / "runtime",
+        "JUPYTERLAB_SETTINGS_DIR": settings / "user-settings",
+        "JUPYTERLAB_WORKSPACES_DIR": settings / "workspaces",
+        "IPYTHONDIR": Path.home() / ".ipython",
+        "XDG_CACHE_HOME": Path.home() / ".cache",
+    }
+    spare = folder / ".jupyter-state"
+    for name, default in usual.items():
+        if not _can_write(Path(os.environ.get(name) or default)):
+            spare.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (spare / ".gitignore").write_text("*\n")  # it holds the server's token
+            os.environ[name] = str(spare / name.lower())
+
+
+def _can_write(folder: Path) -> bool:
+    nearest = next(f for f in (folder, *folder.absolute().parents) if os.path.exists(f))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
 def _existing_copy(folder: Path | None) -> PersonalCopy:
     folder = folder or _usual_folder()
     if not (copy := enclosing_copy(folder)):
@@ -99,9 +133,9 @@ def _usual_folder() -> Path:
     if copy := enclosing_copy():
         return copy.folder
     default = (CHECKOUT if (CHECKOUT / "pyproject.toml").exists() else Path()) / DEFAULT_FOLDER
-    if not default.exists() and _memo().exists():
+    if not default.exists() and os.path.exists(_memo()):
         last = Path(os.fsdecode(_memo().read_bytes()))
-        if (last / STATE).is_dir():
+        if is_copy(last):
             return last
     return default
 

@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar
 
+from autograder.core import accelerate
 from autograder.core.findings import KernelError, fault
 
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ class Child(Generic[Result]):
     def __init__(self, work: Callable[[], Result], doing: str) -> None:
         self._doing = doing
         self._reader, writer = multiprocessing.Pipe(duplex=False)
+        accelerate.limit_this_thread()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Jupyter always has threads
             self._pid = os.fork()

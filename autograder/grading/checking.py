@@ -3,6 +3,7 @@
 from typing import Any
 
 from autograder.compiler.parsing import stale_helpers
+from autograder.core.interrupts import Interrupted
 from autograder.exercises import UnknownExercise, find
 from autograder.grading.cases import Case
 from autograder.grading.judging import judge
@@ -11,11 +12,6 @@ from autograder.grading.progress import Progress
 from autograder.grading.report import Report
 
 _latest: dict[str, Report] = {}
-
-
-class Interrupted(KeyboardInterrupt):
-    def _render_traceback_(self) -> list[str]:
-        return ["The check was interrupted. Your notebook is as it was."]
 
 
 def check(exercise_id: str, answer: Any) -> Report:
@@ -39,7 +35,7 @@ def check(exercise_id: str, answer: Any) -> Report:
                 progress=progress.show,
             )
     except KeyboardInterrupt:
-        raise Interrupted from None
+        raise Interrupted("The check was interrupted. Your notebook is as it was.") from None
     report.answer, report.products = answer, products
     report.notes[:0] = stale_helpers(answer)
     _latest[exercise.id] = report

@@ -41,9 +41,22 @@ class Entry:
 
 
 @dataclass
+class Marked:
+    """A written question, as the student marked it."""
+
+    score: float
+    ticked: list[int]  # the rubric's items, from 0
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.score) and isinstance(self.ticked, list)):
+            raise ValueError("not a mark")
+
+
+@dataclass
 class Standing:
     exercises: dict[str, Entry] = field(default_factory=dict)
     last: str = ""  # the exercise most recently attempted
+    questions: dict[str, Marked] = field(default_factory=dict)
 
     def of(self, exercise_id: str) -> Entry:
         return self.exercises.setdefault(exercise_id, Entry())
@@ -93,6 +106,7 @@ def _say_not_saved(error: OSError) -> None:
 def _written(current: Standing) -> bytes:
     entries = {key: asdict(entry) for key, entry in current.exercises.items() if entry != Entry()}
     stored = {"version": VERSION, "last": current.last, "exercises": entries}
+    stored["questions"] = {key: asdict(marked) for key, marked in current.questions.items()}
     return json.dumps(stored, indent=1).encode()
 
 
@@ -104,7 +118,8 @@ def _read(path: Path) -> Standing:
         if stored["version"] > VERSION:
             raise NewerProgress(f"{path} was written by a newer version of the course.")
         entries = {key: Entry(**entry) for key, entry in stored["exercises"].items()}
-        return Standing(entries, str(stored["last"]))
+        questions = {key: Marked(**marked) for key, marked in stored.get("questions", {}).items()}
+        return Standing(entries, str(stored["last"]), questions)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         aside = path.rename(unused_name(path.with_stem("damaged progress")))
         print(f"The progress file was damaged, and is kept as {aside}. Checks will fill a new one.")

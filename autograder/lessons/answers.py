@@ -18,7 +18,7 @@ from autograder.lessons.needs import as_python, with_needed_exploration
 from autograder.lessons.notebooks import read_notebook
 
 Namespace = dict[str, Any]
-_INTERACTIVE = {"check", "hint", "solution", "reset", "measure"}
+_INTERACTIVE = {"check", "hint", "solution", "reset", "review", "measure"}
 
 
 def load_answers(

@@ -41,11 +41,11 @@ class PersonalCopy:
         """Several notebooks and a terminal may write at once."""
         return FileLock(self.state / "lock", timeout=30)
 
-    def back_up(self, notebook: Path) -> Path:
-        """Copy a notebook into backups/. Both paths are relative to the folder."""
+    def back_up(self, notebook: Path, content: Path | None = None) -> Path:
+        """Copy a notebook, or `content` under its name, into backups/. Gives a relative path."""
         backup = unused_name(self.folder / "backups" / notebook)
         backup.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(self.folder / notebook, backup)
+        shutil.copyfile(content or self.folder / notebook, backup)
         return backup.relative_to(self.folder)
 
     def notebook_of(self, exercise_id: str) -> Path:

@@ -1,16 +1,13 @@
-"""`check` as notebooks use it: it records progress and offers help under the report.
+"""`check`, `solution`, `reset` and `review` as notebooks use them, with their buttons."""
 
-Help appears in a widget, whose content Jupyter does not save, so no answer enters the notebook.
-"""
-
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from autograder.core.errors import CommandError
 from autograder.grading.standing import standing
-from autograder.lessons import LessonError
-from autograder.lessons.personal import enclosing_copy
-from autograder.study.reveal import has_solutions, hint, revealed, shell
+from autograder.lessons import personal
+from autograder.study.questions import NO_ANSWERS, question_of, saved_review
+from autograder.study.reveal import has_solutions, revealed, shell
 from autograder.views.theme import Picture, notice
 
 if TYPE_CHECKING:
@@ -25,7 +22,7 @@ def check(exercise_id: str, answer: Callable[..., Any]) -> "Report":
     with standing() as current:
         current.record(report)
     if _in_notebook():
-        _after_this_cell(lambda: HelpBar(exercise_id, report.passed).show())
+        _after_this_cell(lambda: _show_help(exercise_id, report.passed))
     return report
 
 
@@ -36,93 +33,37 @@ def solution(exercise_id: str) -> Picture | None:
     find(exercise_id)
     if not (_in_notebook() and has_solutions()):
         return revealed(exercise_id)
-    bar = HelpBar(exercise_id, passed=False)
-    bar.ask_to_reveal()
-    bar.show()
+    _show_help(exercise_id, first={"do": "ask_to_reveal"})
     return None
 
 
-class HelpBar:
-    """A row of buttons over a panel for what they open."""
+def reset(exercise_id: str) -> None:
+    """Put one exercise back to its starter, after a backup. In JupyterLab, it changes on screen."""
+    # A Jupyter server sets this for the kernel of an open notebook.
+    if _in_notebook() and "JPY_SESSION_NAME" in os.environ and (copy := personal.enclosing_copy()):
+        copy.notebook_of(exercise_id)
+        _show_help(exercise_id, first={"do": "reset", "reads": True})
+    else:
+        personal.reset(exercise_id)
 
-    def __init__(self, exercise_id: str, passed: bool) -> None:
-        import ipywidgets
 
-        self._id, self._passed = exercise_id, passed
-        self._row = ipywidgets.HBox(layout={"flex_flow": "row wrap"})
-        self._panel = ipywidgets.HTML()
-        self._whole = ipywidgets.VBox([self._row, self._panel])
-        self._offer()
+def review(question_id: str) -> Any:
+    """Once you have answered a written question, open its model answer and mark yourself."""
+    if not has_solutions():
+        return notice(NO_ANSWERS)
+    if not _in_notebook():
+        return saved_review(question_of(question_id))
+    from autograder.study.question_bar import QuestionBar
 
-    def show(self) -> None:
-        from IPython.display import display
+    return QuestionBar(question_of(question_id))
 
-        # The text is what a reopened notebook shows until the check runs again.
-        words = "Run the check for hints."
-        display(self._whole._repr_mimebundle_() | {"text/plain": words}, raw=True)
 
-    def ask_to_reveal(self) -> None:
-        self._ask("Show the solution to this exercise?", "Yes, show it", self._reveal)
+def _show_help(exercise_id: str, passed: bool = False, first: dict[str, Any] | None = None) -> None:
+    from IPython.display import display
 
-    def _offer(self) -> None:
-        from autograder.exercises import find
+    from autograder.study.exercise_bar import HelpBar
 
-        total = len(find(self._id).hints)
-        with standing() as current:
-            opened = current.of(self._id).hints
-        choices: dict[str, Callable[[], None]] = {}
-        if not self._passed:
-            label = f"Open hint {opened + 1} of {total}" if opened < total else "Show the hints"
-            choices[label] = lambda: self._present(hint(self._id))
-        if has_solutions() and self._passed:
-            choices["Compare with the solution"] = self._reveal
-        elif has_solutions():
-            choices["Solution…"] = self.ask_to_reveal
-        if enclosing_copy():
-            choices["Start again…"] = self._ask_to_reset
-        self._set_row("", choices)
-
-    def _reveal(self) -> None:
-        self._present(revealed(self._id))
-
-    def _ask_to_reset(self) -> None:
-        question = "Save the notebook first, so that the backup has your latest work."
-        self._ask(question, "Back up and reset this exercise", self._reset)
-
-    def _reset(self) -> None:
-        if copy := enclosing_copy():
-            self._present(notice(copy.reset(self._id)))
-
-    def _ask(self, question: str, yes: str, action: Callable[[], None]) -> None:
-        # The question takes the buttons' place, so that a double click cannot answer it.
-        self._set_row(question, {"Cancel": self._offer, yes: action})
-
-    def _present(self, picture: Picture) -> None:
-        self._panel.value = str(picture.html)
-        self._offer()
-
-    def _set_row(self, question: str, choices: dict[str, Callable[[], None]]) -> None:
-        import ipywidgets
-
-        old = self._row.children
-        label = [ipywidgets.Label(question, layout={"min_width": "260px"})] if question else []
-        self._row.children = label + [self._button(*choice) for choice in choices.items()]
-        for widget in old:
-            widget.close()
-
-    def _button(self, label: str, action: Callable[[], None]) -> Any:
-        import ipywidgets
-
-        def clicked(_: object) -> None:
-            try:
-                action()
-            except (CommandError, LessonError, OSError) as error:
-                # A callback's exception would go only to JupyterLab's log.
-                self._present(notice(str(error)))
-
-        button = ipywidgets.Button(description=label, layout={"width": "auto"})
-        button.on_click(clicked)
-        return button
+    display(HelpBar(exercise_id, passed, first))
 
 
 def _in_notebook() -> bool:

@@ -42,9 +42,11 @@ _STYLE = """
 .tirx .module summary > .title { width: 230px; font-size: 14px; }
 .tirx .module summary > .muted { font-weight: 400; }
 .tirx.tirx .module table { margin-left: 16px; }
-.tirx.tirx .module td:nth-child(1) { width: 290px; }
-.tirx.tirx .module td:nth-child(2) { width: 220px; }
-.tirx.tirx .module td:nth-child(3) { width: 110px; white-space: nowrap; }
+.tirx.tirx .module td:nth-child(1) { width: 250px; }
+.tirx.tirx .module td:nth-child(2) { width: 190px; }
+.tirx.tirx .module td:nth-child(3) { width: 90px; }
+.tirx.tirx .module :is(th, td):nth-child(n + 3) { white-space: nowrap; }
+.tirx .module i { color: var(--muted); }
 """
 
 
@@ -56,6 +58,7 @@ class Outline:
     title: str
     minutes: int
     points: dict[str, float]  # by exercise id
+    questions: dict[str, float]  # their points, which no total counts
 
     def unfinished(self, current: Standing) -> list[str]:
         return [key for key, points in self.points.items() if not _done(current.of(key), points)]
@@ -131,22 +134,15 @@ def _outline(folder: Path, notebook: Path) -> Outline:
     tests = [cell["metadata"] for cell in cells if "test" in cell["metadata"]]
     points = {test["test"]: test["nbgrader"]["points"] for test in tests}
     minutes = metadata.get("lesson", {}).get("minutes", 0)
-    return Outline(notebook, heading[1] if heading else notebook.stem, minutes, points)
+    written = [cell["metadata"] for cell in cells if "question" in cell["metadata"]]
+    questions = {cell["question"]: cell["nbgrader"]["points"] for cell in written}
+    return Outline(notebook, heading[1] if heading else notebook.stem, minutes, points, questions)
 
 
 def _module(title: str, lessons: list[Outline], current: Standing, is_open: bool) -> Markup:
     total = sum(len(lesson.points) for lesson in lessons)
     left = sum(len(lesson.unfinished(current)) for lesson in lessons)
-    rows = [
-        (
-            [_link(lesson), tag("span", f" {lesson.minutes} min", class_="muted")] if not n else "",
-            tag("code", key),
-            _score(current.of(key), points),
-            _speed(current.of(key)),
-        )
-        for lesson in lessons
-        for n, (key, points) in enumerate(lesson.points.items())
-    ]
+    rows = [row for lesson in lessons for row in _rows(lesson, current)]
     length = _duration(sum(lesson.minutes for lesson in lessons))
     summary = tag(
         "summary",
@@ -154,8 +150,21 @@ def _module(title: str, lessons: list[Outline], current: Standing, is_open: bool
         meter(1 - left / max(total, 1)),
         tag("span", f"{total - left} of {total} exercises · {length}", class_="muted"),
     )
-    headings = ("Lesson", "Exercise", "Best score", "Best speed")
+    headings = ("Lesson", "Exercise", "Best score", "Best time, and % of the reference's speed")
     return tag("details", summary, table(headings, rows), class_="module", open=is_open)
+
+
+def _rows(lesson: Outline, current: Standing) -> list[list[object]]:
+    rows: list[list[object]] = [
+        [tag("code", key), _score(current.of(key), points), _speed(current.of(key), brief=True)]
+        for key, points in lesson.points.items()
+    ]
+    for key, points in lesson.questions.items():
+        mark = f"{current.questions[key].score:g}" if key in current.questions else "–"
+        note = "marked by you" if key in current.questions else ""
+        rows.append(["Written question", f"{mark} / {points:g}", tag("i", note)])
+    name = [_link(lesson), tag("span", f" {lesson.minutes}\N{NO-BREAK SPACE}min", class_="muted")]
+    return [["" if number else name, *row] for number, row in enumerate(rows)]
 
 
 def _link(lesson: Outline) -> Markup:
@@ -179,10 +188,11 @@ def _score(entry: Entry, points: float) -> str:
     return f"{min(entry.score, points):.3g} / {points:g}" + (" ✓" if _done(entry, points) else "")
 
 
-def _speed(entry: Entry) -> str:
+def _speed(entry: Entry, brief: bool = False) -> str:
     if entry.seconds is None:
         return ""
-    share = f", {entry.speed:.0%} of the reference's speed" if entry.speed else ""
+    words = "" if brief else " of the reference's speed"
+    share = f", {entry.speed:.0%}{words}" if entry.speed else ""
     return f"{entry.seconds * 1e6:,.1f} µs modelled on {entry.gpu}{share}"
 
 

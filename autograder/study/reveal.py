@@ -30,12 +30,22 @@ def hint(exercise_id: str) -> Picture:
     """Open the next hint, and show it with those already open."""
     from autograder.exercises import find
 
+    find(exercise_id)
+    with standing() as current:
+        opened = current.of(exercise_id).hints
+    return hints_up_to(exercise_id, opened + 1)
+
+
+def hints_up_to(exercise_id: str, count: int) -> Picture:
+    """Open that many hints, and show all that are open."""
+    from autograder.exercises import find
+
     hints = find(exercise_id).hints
     with standing() as current:
         entry = current.of(exercise_id)
-        entry.hints = opened = min(entry.hints + 1, len(hints))
+        entry.hints = opened = min(max(entry.hints, count), len(hints))
     labelled = [(f"Hint {n} of {len(hints)}", text) for n, text in enumerate(hints[:opened], 1)]
-    boxes = [tag("div", tag("b", label), _prose(text), class_="help") for label, text in labelled]
+    boxes = [tag("div", tag("b", label), prose(text), class_="help") for label, text in labelled]
     words = "\n".join(f"{label}: {text}" for label, text in labelled)
     return Picture(themed(boxes, style=_STYLE), words)
 
@@ -61,19 +71,18 @@ def revealed(exercise_id: str) -> Picture:
         if changes
         else "Your answer is the same as the solution."
     )
-    html = themed(
-        tag(
-            "div",
-            tag("b", f"The solution to {exercise_id}"),
-            tag("p", caption, class_="muted"),
-            tag("pre", map(_diff_line, changes[1:]), class_="diff"),
-            [tag("b", "Why it is written so"), _prose(why.source)] if why else None,
-            tag("details", tag("summary", "The whole cell"), tag("pre", solved)),
-            class_="help",
-        ),
-        style=_STYLE,
+    html = help_box(
+        tag("b", f"The solution to {exercise_id}"),
+        tag("p", caption, class_="muted"),
+        tag("pre", map(_diff_line, changes[1:]), class_="diff"),
+        [tag("b", "Why it is written so"), prose(why.source)] if why else None,
+        tag("details", tag("summary", "The whole cell"), tag("pre", solved)),
     )
     return Picture(html, "\n".join([caption, *changes, "", why.source if why else ""]).strip())
+
+
+def help_box(*children: object) -> Markup:
+    return themed(tag("div", children, class_="help"), style=_STYLE)
 
 
 def shell() -> Any:
@@ -112,7 +121,7 @@ def _diff_line(line: str) -> Markup:
     return tag("span", tag("i", line[0]), line[1:], class_=kind)
 
 
-def _prose(markdown: str) -> Markup:
+def prose(markdown: str) -> Markup:
     from markdown_it import MarkdownIt
 
     return Markup(MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown))

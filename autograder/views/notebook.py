@@ -7,6 +7,8 @@ from importlib import import_module
 from textwrap import fill
 from typing import Any
 
+from autograder.core import interrupts
+
 _VIEWS = {
     ("autograder.ops.tuning", "Tuning"): ("tuning", "render"),
     ("autograder.grading.report", "Report"): ("report", "render"),
@@ -20,6 +22,7 @@ def register() -> None:
     """Imports nothing until one of them is shown, and does nothing outside IPython."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell:
+        interrupts.load_ipython_extension(shell)  # in case the kernel did not load it
         for (module, name), view in _VIEWS.items():
             html = shell.display_formatter.formatters["text/html"]
             html.for_type_by_name(module, name, _drawing(*view))

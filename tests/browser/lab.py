@@ -15,13 +15,17 @@ _PANEL = "jupyterapp.shell.currentWidget"
 
 
 @contextmanager
-def serving(module_and_arguments, folder, state, python=sys.executable):
-    """Run `python -m ...` in `folder`. Yields the server's own url, token and hostname."""
+def serving(module_and_arguments, folder, state, python=sys.executable, runtime=None):
+    """Run `python -m ...` in `folder`. Yields the server's own url, token and hostname.
+
+    With `runtime`, Jupyter chooses its own folders, and is expected to describe itself there.
+    """
     places = {
         "JUPYTER_RUNTIME_DIR": "runtime",
         "JUPYTERLAB_SETTINGS_DIR": "settings",
         "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
     }
+    places = {} if runtime else places
     state.mkdir(exist_ok=True)
     log = state / "server.log"
     with log.open("w") as output:
@@ -36,7 +40,7 @@ def serving(module_and_arguments, folder, state, python=sys.executable):
         )
     try:
         deadline = time.monotonic() + PATIENCE
-        while not (server := _description(state / "runtime")):
+        while not (server := _description(runtime or state / "runtime")):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         yield server
@@ -141,6 +145,16 @@ class Lab:
 
     def run(self, index, source=None):
         """Run one cell, after replacing its text if `source` is given. Gives its output."""
+        self._select(index, source)
+        self.command("notebook:run-cell")
+        return self.output(index)
+
+    def start(self, index, source=None):
+        """Like `run`, but without waiting for the cell to end."""
+        self._select(index, source)
+        self.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+
+    def _select(self, index, source):
         self._on_notebook(
             """notebook.deselectAll();
             notebook.activeCellIndex = args[0];
@@ -148,8 +162,6 @@ class Lab:
             index,
             source,
         )
-        self.command("notebook:run-cell")
-        return self.output(index)
 
     def output(self, index):
         panel = self.page.evaluate(f"{_PANEL}.id")

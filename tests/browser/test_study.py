@@ -1,6 +1,10 @@
-"""A student's first sitting, from `tirx-course lab` to the revealed solution."""
+"""A student's first sitting, from `tirx-course lab` to the revealed solution.
 
-import json
+Their home folder cannot be written.
+"""
+
+import subprocess
+import sys
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -22,9 +26,14 @@ from tests.browser.lab import Lab, serving
 
 
 @pytest.fixture
-def course(page, tmp_path):
+def course(page, tmp_path, monkeypatch):
+    # Nothing can be written under a file, even by root.
+    (tmp_path / "read-only").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "read-only/home"))
+    subprocess.run([sys.executable, "-m", "autograder", "init", tmp_path / "mine"], check=True)
     command = ["autograder", "lab", "mine", "--no-browser"]
-    with serving(command, tmp_path, tmp_path / "jupyter") as server:
+    runtime = tmp_path / "mine/.jupyter-state/jupyter_runtime_dir"
+    with serving(command, tmp_path, tmp_path / "jupyter", runtime=runtime) as server:
         yield Lab(page, tmp_path / "mine", server)
 
 
@@ -69,17 +78,19 @@ def test_a_first_sitting(course):
     with standing(PersonalCopy(course.root)) as current:
         assert (current.of(ID).score, current.of(ID).hints) == (find(ID).points, 2)
 
-    course.command("docmanager:save")
     press(output, "Start again…")
     press(output, "Back up and reset")
     output.get_by_text("is back to its starter").wait_for()
-    cells = json.loads((course.root / LESSON.notebook).read_text())["cells"]
-    assert STARTER in ["".join(cell["source"]) for cell in cells]
+    assert STARTER in course.sources()
 
     course.open("start.ipynb")
     row = course.run(course.index("progress()")).locator("tr", has_text=ID).filter(has_text="✓")
     assert "modelled on B200" in row.inner_text()
     assert banner.inner_text().startswith("Continue with")
+    lines = "td => { const r = new Range(); r.selectNode(td.firstChild); return r.getClientRects()"
+    assert row.locator("td").last.evaluate(lines + ".length }") == 1
+    assert row.bounding_box()["width"] <= banner.bounding_box()["width"]
+    course.page.screenshot(path=course.root.parent / "start.png")
 
     course.open("playground.ipynb")
     course.run_all()

@@ -80,3 +80,16 @@ def test_pictures_refuse_what_they_cannot_draw():
         access_map(np.zeros(3))
     with pytest.raises(ValueError, match="ld.shared"):
         access_map(Run(), "load")
+
+
+@pytest.mark.slow
+def test_the_broadcast_lesson_describes_the_map_that_it_draws():
+    from autograder import check
+    from autograder.lessons import lesson_of, load_answers
+
+    lesson = lesson_of("memory.broadcast")
+    report = check("memory.broadcast", load_answers(lesson.path)["memory.broadcast"])
+    first, second, *_ = access_map(report, instruction="ld.shared").accesses[0]["steps"]
+    drawn = [[(row, len(lanes)) for row, _, lanes in step["cells"]] for step in (first, second)]
+    assert drawn == [[(0, 16)] * 4 + [(1, 16)] * 4, [(0, 32)]] and report.shape["terms"] == 5
+    assert "two rows of four cells marked ×16" in lesson.text

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 
-from autograder.classroom.generate import notebook_text, source_notebook, student_notebook
+from autograder.classroom.generate import notebook_text, self_study_notebook
 from autograder.lessons import Lesson, masters_folder
 
 FIRST = Path("1_memory/01_first.ipynb")
@@ -62,7 +62,7 @@ def release(root, masters):
         lessons.append(Lesson(root / "solutions/1_memory" / f"{name}.py", "1_memory"))
         lessons[-1].path.write_text(text)
     for lesson in lessons:
-        text = notebook_text(student_notebook(source_notebook(lesson)))
+        text = notebook_text(self_study_notebook(lesson))
         (root / "course" / lesson.notebook).write_text(text)
     return root / "course"
 

@@ -7,14 +7,16 @@ import nbformat
 import pytest
 from nbformat.sign import NotebookNotary
 
+from autograder.classroom.generate import source_notebook, student_notebook
 from autograder.core.findings import Finding
 from autograder.exercises import UnknownExercise, find
 from autograder.grading.report import Part, Report
-from autograder.grading.standing import standing
+from autograder.grading.standing import Marked, standing
 from autograder.lessons import masters
-from autograder.study import hint, progress, reveal, solution
-from autograder.study.buttons import HelpBar
+from autograder.study import hint, progress, reveal, review, solution
+from autograder.study.exercise_bar import HelpBar
 from autograder.study.overview import refresh_start_page
+from autograder.study.questions import question_of
 from autograder.timing.results import Estimate
 from tests.study.small_course import FIRST, edit
 
@@ -96,7 +98,7 @@ def test_the_start_page_is_filled_and_trusted_before_it_runs(copy):
     page = nbformat.read(copy.folder / "start.ipynb", 4)
     html = page.cells[1].outputs[0].data["text/html"]
     assert f'<a href="{FIRST}">First &lt;steps&gt;</a>' in html
-    assert "1 of 2 exercises" in html and "25 min" in html
+    assert "1 of 2 exercises" in html and "25\xa0min" in html
     assert NotebookNotary().check_signature(page)
 
 
@@ -125,6 +127,40 @@ def test_the_solution_is_a_diff_against_the_saved_attempt(copy, small_masters):
 
 def test_a_handout_offers_hints_but_no_solution(copy, monkeypatch):
     monkeypatch.setattr(reveal, "masters_folder", lambda: None)
-    labels = [button.description for button in HelpBar(ADD, passed=False)._row.children]
-    assert labels == ["Open hint 1 of 3", "Start again…"]
+    assert list(HelpBar(ADD, passed=False).buttons()) == ["Open hint 1 of 3", "Start again…"]
     assert repr(solution(ADD)) == "This install of the course has no solutions."
+    assert repr(review("memory.first")) == "This install of the course has no model answers."
+
+
+def test_a_request_for_a_hint_that_arrives_twice_opens_one(copy):
+    bar = HelpBar(ADD, passed=False)
+    request = bar.buttons()["Open hint 1 of 3"]
+    assert bar.answer(request) == bar.answer(request)
+    assert list(HelpBar(ADD, passed=True).buttons())[0] == "Read the hint again"
+
+
+def test_the_model_answer_opens_only_after_the_students_own(copy, small_masters):
+    assert "Write your own answer first" in repr(review("memory.first"))
+    edit(copy.folder / FIRST, ("YOUR ANSWER HERE", "YOUR ANSWER HERE\n\nPadding."))
+    assert "Banks." in repr(review("memory.first"))
+
+
+def test_a_class_notebook_has_no_review_cell(copy, small_masters):
+    (lesson,) = masters.lessons()
+    assert "review(" in (copy.folder / FIRST).read_text()
+    assert "review(" not in str(student_notebook(source_notebook(lesson)))
+
+
+def test_marks_for_a_question_show_on_the_start_page_outside_the_score(copy):
+    with standing() as current:
+        current.questions["memory.first"] = Marked(1.5, [0])
+    shown = progress()
+    assert "<td>Written question</td><td>1.5 / 2</td>" in shown.html and "0 of 15" in repr(shown)
+
+
+@pytest.mark.slow
+def test_every_rubric_can_give_its_full_marks():
+    cells = [cell for lesson in masters.lessons() for cell in lesson.cells]
+    for question in (question_of(cell.subject) for cell in cells if cell.role == "question"):
+        assert question.mark(range(len(question.parts))) == question.points, question.id
+        assert question.mark([]) == 0

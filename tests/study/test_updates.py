@@ -71,7 +71,7 @@ def test_an_added_cell_stays_under_a_given_one_that_is_revised(copy, revised):
 
 def test_pictures_and_a_cell_equal_to_a_given_one_are_kept(copy):
     def paste(cells):
-        cells[-1].update(source="See ![](attachment:image.png)", attachments=PICTURE)
+        cells[-2].update(source="See ![](attachment:image.png)", attachments=PICTURE)
         cells.insert(2, new_markdown_cell("![](attachment:image.png)", attachments=PICTURE))
         cells.append(new_code_cell(SIZE))
 
