@@ -168,6 +168,11 @@ class Lab:
         cell = self.page.locator(f'[id="{panel}"] .jp-Cell').nth(index)
         return cell.locator(".jp-Cell-outputArea")
 
+    def scroll_to(self, index):
+        """Gives the cell's output. A notebook that has just opened draws only what is in sight."""
+        self._on_notebook("void notebook.scrollToItem(args[0], 'center')", index)
+        return self.output(index)
+
     def theme(self, name):
         """Switch to "Light" or "Dark"."""
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")

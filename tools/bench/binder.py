@@ -50,7 +50,7 @@ def table(result: dict[str, Any]) -> str:
         f"Binder allows {LIMIT_GIGABYTES} GB. A real JupyterLab server runs every cell of each "
         "lesson, solved, and leaves its kernel open; the heaviest check comes last. Memory is the "
         "anonymous and shared pages of the server, its kernels and their children, each counted "
-        "once and sampled every 50 ms. Mapped files are libraries, whose pages Linux drops before "
+        "once and sampled five times a second. Mapped files are libraries, whose pages Linux drops before "
         f"it stops a process.\n\n{markdown_table(headings, rows)}"
     )
 
@@ -101,7 +101,7 @@ def _peak_of(server: psutil.Process, work: Any) -> dict[str, float]:
     samples, done = [_in_use(server)], threading.Event()
 
     def sample() -> None:
-        while not done.wait(0.05):
+        while not done.wait(0.2):
             samples.append(_in_use(server))
 
     sampler = threading.Thread(target=sample)
