@@ -150,7 +150,7 @@ def _module(title: str, lessons: list[Outline], current: Standing, is_open: bool
         meter(1 - left / max(total, 1)),
         tag("span", f"{total - left} of {total} exercises · {length}", class_="muted"),
     )
-    headings = ("Lesson", "Exercise", "Best score", "Best time, and % of the reference's speed")
+    headings = ("Lesson", "Exercise", "Best score", "Best time, and speed vs. reference")
     return tag("details", summary, table(headings, rows), class_="module", open=is_open)
 
 

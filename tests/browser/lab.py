@@ -27,6 +27,10 @@ def serving(module_and_arguments, folder, state, python=sys.executable, runtime=
     }
     places = {} if runtime else places
     state.mkdir(exist_ok=True)
+    # On a busy machine, JupyterLab otherwise takes minutes to draw all of a notebook's cells.
+    tracker = state / "settings/@jupyterlab/notebook-extension/tracker.jupyterlab-settings"
+    tracker.parent.mkdir(parents=True, exist_ok=True)
+    tracker.write_text('{"windowingMode": "none"}')
     log = state / "server.log"
     with log.open("w") as output:
         process = psutil.Popen(
@@ -167,11 +171,6 @@ class Lab:
         panel = self.page.evaluate(f"{_PANEL}.id")
         cell = self.page.locator(f'[id="{panel}"] .jp-Cell').nth(index)
         return cell.locator(".jp-Cell-outputArea")
-
-    def scroll_to(self, index):
-        """Gives the cell's output. A notebook that has just opened draws only what is in sight."""
-        self._on_notebook("void notebook.scrollToItem(args[0], 'center')", index)
-        return self.output(index)
 
     def theme(self, name):
         """Switch to "Light" or "Dark"."""

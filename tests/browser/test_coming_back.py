@@ -104,9 +104,9 @@ def test_nothing_is_lost_from_one_day_to_the_next(course, tmp_path):
     # In a duplicate, the saved buttons are off until its own kernel has run the check.
     shutil.copy(course.root / NOTEBOOK, course.root / "1_memory/twin.ipynb")
     course.open("1_memory/twin.ipynb")
-    expect(course.scroll_to(test)).to_contain_text("run the notebook down to this cell")
+    expect(course.output(test)).to_contain_text("run the notebook down to this cell")
     course.run(course.index("import"), f"from autograder import reset\nreset({ID!r})")
-    expect(course.scroll_to(test)).to_contain_text("backups/1_memory/twin")
+    expect(course.output(test)).to_contain_text("backups/1_memory/twin")
     assert course.sources()[test - 1] == STARTER
     assert (course.root / NOTEBOOK).read_text() == saved
     course.command("docmanager:save")
@@ -126,8 +126,8 @@ def test_nothing_is_lost_from_one_day_to_the_next(course, tmp_path):
     course.reopen(NOTEBOOK)
     assert course.sources()[other - 1] == unsaved
     for place in (test, other):
-        expect(course.scroll_to(place)).to_contain_text("run the notebook down to this cell")
+        expect(course.output(place)).to_contain_text("run the notebook down to this cell")
         assert course.output(place).locator(".tirx style").count() >= 2  # still trusted
         assert course.output(place).locator(".help-bar button").count() == 0
-    expect(course.scroll_to(review)).to_contain_text("run this cell to mark it")
+    expect(course.output(review)).to_contain_text("run this cell to mark it")
     assert page.get_by_text("Error displaying widget").count() == 0

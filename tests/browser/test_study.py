@@ -96,4 +96,4 @@ def test_a_first_sitting(course):
     course.run_all()
     listing = course.output(course.index("generated_code(large"))
     listing.get_by_text("CUDA", exact=True).click()
-    assert "__global__" in listing.locator(".listing").first.inner_text()
+    assert "__global__" in listing.locator("details[open] .listing").inner_text()

@@ -24,13 +24,15 @@ def page(notebook: Path, master: Lesson | None) -> str:
     shown = _outputs_by_source(master) if master else {}
     blocks = []
     for cell in read_notebook(notebook).cells:
+        if cell.name.endswith("-question"):  # a place for an answer, or the button under it
+            continue
         if cell.kind == "code":
             blocks.append(f"````python\n{cell.source}\n````")
             if (waiting := shown.get(cell.source)) and (outputs := waiting.popleft()):
                 blocks.append(_raw(tag("div", outputs, class_="outputs")))
         elif figure := _FIGURE.fullmatch(cell.source):
             blocks.append(_raw(tag("img", alt=figure[1], src=figure[2], class_="figure")))
-        elif cell.role != "question":
+        else:
             blocks.append(re.sub(r"(\]\([^):]+)\.ipynb", r"\1.md", cell.source))
     return "\n\n".join(blocks) + "\n"
 
