@@ -73,12 +73,16 @@ function offerKernel({ model }) {
 }
 
 // A duplicated notebook holds the same outputs, and must not reach the original's kernel.
-// JupyterLab names a notebook's path on the second line of its tab's tooltip.
+// JupyterLab names a notebook's path on the second line of its tab's tooltip, a moment after it
+// opens. Until then this gives undefined.
 function belongsTo(context, el) {
+  if (!context) return true;
+  if (context.isDisposed) return false;
+  if (document.querySelectorAll(".jp-NotebookPanel").length < 2) return true;
   const panel = el.closest(".jp-NotebookPanel");
   const tab = panel && document.querySelector(`.lm-TabBar-tab[data-id="${panel.id}"]`);
   const path = tab?.title.split("\n")[1]?.replace(/^.*?[:：] ?/, "");
-  return !context || !path || path === context.path;
+  return path ? path === context.path : undefined;
 }
 
 function kernelOf(address, el) {
@@ -89,8 +93,14 @@ function kernelOf(address, el) {
   return {
     notebook: () => line()?.context, // JupyterLab's document, with its path and its model
     watch(changed) {
-      window.addEventListener(`tirx-kernel-${address}`, () => changed(Boolean(line())));
-      changed(Boolean(line()));
+      let told;
+      const look = () => {
+        const found = window.tirxKernels.get(address);
+        if (found && el.isConnected && belongsTo(found.context, el) === undefined) setTimeout(look, 300);
+        if (told !== line()) changed(Boolean((told = line())));
+      };
+      window.addEventListener(`tirx-kernel-${address}`, look);
+      look();
     },
     listen: (heard) => window.addEventListener(`tirx-news-${address}`, () => line() && heard()),
     async ask(request) {

@@ -13,7 +13,7 @@ from tests.browser.first_exercise import ID, LESSON, STARTER, WRONG
 from tests.browser.lab import Lab, serving
 from tests.study.small_course import release
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=90_000)
 NOTEBOOK = str(LESSON.notebook)
 SETTINGS = Path(__file__).parents[2] / "autograder/study/ipython_kernel_config.json"
 
