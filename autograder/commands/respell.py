@@ -36,6 +36,8 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _respell_files(options: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     finished = True
     for path in options.files:
         try:

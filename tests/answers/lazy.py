@@ -211,6 +211,41 @@ VARIANTS = [
             "tile_at(index, down, across, 2)\n            if",
         ),
     ),
+    lazy(
+        "gemm.tma",
+        "every warp waits for the loads",
+        5,
+        "not safe on a card",
+        (
+            lines(
+                8,
+                """
+                if cta.thread == 0:
+                    for k in range(cta.blocks):
+                        load_block(cta, A, B, m, n, k, 0)
+                        cta.loaded.wait(0, k % 2)
+                """,
+            ),
+            lines(
+                8,
+                """
+                for k in range(cta.blocks):
+                    if cta.thread == 0:
+                        load_block(cta, A, B, m, n, k, 0)
+                    cta.loaded.wait(0, k % 2)
+                    if cta.thread == 0:
+                """,
+            ),
+        ),
+    ),
+    right(
+        "memory.warp_sum",
+        "the built-in reduction",
+        (
+            "        warp_sum(total)\n        B[",
+            "        total[0] = T.cuda.warp_sum(total[0])\n        B[",
+        ),
+    ),
     lazy("gemm.deep_ring", "always four", 4, "deeper ring fits", (DEPTH, "4")),
     lazy("gemm.deep_ring", "leaves a stage spare", 4, "budget", (DEPTH, "budget // 32768 - 2")),
     lazy(
