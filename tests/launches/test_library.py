@@ -21,6 +21,10 @@ def outcome(case):
     "family",
     [
         "nvfp4_gemm",
+        "deepgemm_sm100_fp8_gemm_1d1d",
+        "deepgemm_sm100_m_grouped_fp8_gemm_contiguous",
+        "flash_attention_backward_sm100",
+        "sparse_flashmla_decode_head64",
         "gdn_decode_bf16_ilp4",
         "selective_state_update_stp_horizontal",
         "flashinfer_rmsnorm",
