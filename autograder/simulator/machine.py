@@ -260,6 +260,7 @@ class Warp(Threads):
         self.queues: dict[Any, Queue] = {}
         self.cluster_generation: int | None = None
         self.leavers: tuple[int, Instruction] | None = None  # lanes that went round a barrier.sync
+        self.met_in_part: list[tuple[int, int, Clock]] = []  # its id, those lanes, and its outcome
         self.budgets: list[tuple[int, Event]] = []  # set by setmaxnreg
         # What relaxed reads have seen, by source and scope, for a fence to acquire
         self.observed: dict[tuple[Any, Any], tuple[Clock, Event]] = {}

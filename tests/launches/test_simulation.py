@@ -215,3 +215,25 @@ def test_a_64_bit_size_sizes_the_grid_through_a_cast():
     assert '`T.Cast("int32", n)`' in simulate(doubling(lambda n: n), x).findings[0].message
     assert not run(doubling(lambda n: T.Cast("int32", n)), x).findings
     assert (x == 2).all()
+
+
+@pytest.mark.parametrize("other", [1, 2])
+def test_lanes_may_meet_at_one_unaligned_barrier_from_two_branches(other):
+    @T.prim_func
+    def kernel(Y: T.Buffer((2, 32), "int32")):
+        T.device_entry()
+        t = T.thread_id([64])
+        if t >= 32:
+            Y[0, t - 32] = t
+            T.ptx["barrier.sync"](T.uint32(1), T.uint32(64))
+        elif t == 0:
+            T.ptx["barrier.sync"](T.uint32(1), T.uint32(64))
+            Y[1, 0] = Y[0, 0]
+        else:
+            T.ptx["barrier.sync"](T.uint32(other), T.uint32(64))
+            Y[1, t] = Y[0, t]
+
+    y = np.zeros((2, 32), np.int32)
+    kinds = [finding.kind for finding in run(kernel, y).findings]
+    assert kinds == ["divergent-collective"] * (other != 1)
+    assert other != 1 or y[1].tolist() == list(range(32, 64))

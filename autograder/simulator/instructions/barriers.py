@@ -12,7 +12,7 @@ from autograder.simulator.instructions.fences import fenced_before
 from autograder.simulator.instructions.registry import instruction
 from autograder.simulator.machine import Cluster, Cta, Rendezvous, Wait, Warp
 from autograder.simulator.order import Event, join
-from autograder.simulator.threads import ALL_LANES, lanes_in
+from autograder.simulator.threads import ALL_LANES, lane_bits, lanes_in
 
 Blocking = Generator[Wait, None, Any]
 
@@ -172,8 +172,23 @@ def arrive(warp: Warp, op: Instruction, a: Any, b: Any) -> None:
     _arrive(warp, op, a, b)
 
 
+def _joins_late(warp: Warp, op: Instruction, number: int) -> bool:
+    """A branch's sides run in turn, so lanes may come to a barrier.sync that has let others by."""
+    running = warp.running()
+    for index, (passed, absent, clock) in enumerate(() if _is_aligned(op) else warp.met_in_part):
+        if passed == number and absent & running == running:
+            rest = [(passed, absent ^ running, clock)] * (absent != running)
+            warp.met_in_part[index : index + 1] = rest
+            warp.leavers = warp.leavers if warp.met_in_part else None
+            warp.acquire(clock)
+            return True
+    return False
+
+
 @instruction(synchronisation.BARRIER_SYNC)
 def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = None) -> Blocking:
+    if warp.met_in_part and c is None and _joins_late(warp, op, warp.first(a)):
+        return ()
     barrier, generation = _arrive(warp, op, a, b, c)
     yield Wait(
         op,
@@ -186,6 +201,8 @@ def synchronise(warp: Warp, op: Instruction, a: Any, b: Any = None, c: Any = Non
     )
     clock, votes = barrier.outcomes[generation]
     warp.acquire(clock)
+    if not warp.is_everyone(warp.running()):
+        warp.met_in_part.append((warp.first(a), lane_bits(warp.alive) & ~warp.running(), clock))
     warp.machine.verdicts.settle(warp)
     if c is None:
         return ()
