@@ -67,8 +67,8 @@ _PASSES_NAN = {
 }
 _NEVER_FLUSH = ("copysign", "tanh", "nextafter")
 # From flushed operands, these cannot give a subnormal.
-_STAY_NORMAL = ("min", "max", "min3", "max3", "neg", "abs", "sqrt", "rsqrt", "log", "log2")
-_STAY_NORMAL += ("log10", "floor", "ceil", "trunc", "rint")
+_STAY_NORMAL = {"min", "max", "min3", "max3", "neg", "abs", "sqrt", "rsqrt", "log", "log2", "log10"}
+_STAY_NORMAL |= {"floor", "ceil", "trunc", "rint"}
 
 NAMESPACE: dict[str, Any] = {
     helper.__name__: helper

@@ -37,14 +37,16 @@ def _lost(a: Any, b: Any, total: Any) -> Any:
 
 def _nudged(value: Any, lost: Any) -> Any:
     """One step toward what was lost, so that a second rounding sees no false tie."""
+    if not np.count_nonzero(lost):
+        return value
     return np.where(abs(lost) > 0, np.nextafter(value, value.dtype.type(lost * np.inf)), value)[()]
 
 
 def sticky_sum(a: Any, b: Any) -> Any:
     """The sum of two float64s, moved off a float32's value if the exact sum is not on it."""
     total = a + b
-    is_between = (total.view(np.int64) & _BELOW_FLOAT32).all()
-    return total if is_between else _nudged(total, _lost(a, b, total))
+    may_be_on_one = b"\0\0\0" in total.tobytes()
+    return _nudged(total, _lost(a, b, total)) if may_be_on_one else total
 
 
 def fma_float16(a: Any, b: Any, c: Any) -> Any:
@@ -93,6 +95,11 @@ def fma_float64(a: Any, b: Any, c: Any) -> Any:
 
 def rounded(exact: Any, target: Any, mode: str) -> Any:
     """A float64, rounded toward zero (rz), down (rm) or up (rp)."""
+    if mode == "rz" and target is np.float32:
+        cut = (exact.view(np.int64) & ~_BELOW_FLOAT32).view(np.float64)
+        near = np.float32(cut)
+        if np.float64(near).tobytes() == cut.tobytes():  # neither too large nor subnormal
+            return near
     near = target(exact)
     wide = np.float64(near)
     if mode == "rz":

@@ -101,8 +101,8 @@ class Translation:
             match statement:
                 case Op(out, name, types, args):
                     self._defined.add(out)
-                    noted = "{where}" in str(arithmetic.template(name, types))
-                    where = self._name(statement.location) if noted else ""
+                    is_choice = "{where}" in str(arithmetic.template(name, types))
+                    where = self._name(statement.location) if is_choice else ""
                     text = arithmetic.expression(name, types, [*map(self._value, args)], where)
                     self._line(depth, f"v{out.id} = {text}")
                 case Read(out, register):

@@ -128,8 +128,9 @@ def kernel_of(expressions):
     return kernel
 
 
-def inputs_of(expressions):
-    return np.array([expression.operands() for expression in expressions])
+def arguments_of(expressions):
+    operands = np.array([expression.operands() for expression in expressions])
+    return [operands, np.zeros((len(expressions), LANES), np.uint64)]
 
 
 def disagreements(expression, ours, theirs):

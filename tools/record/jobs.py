@@ -40,7 +40,7 @@ def with_input(builder: Callable[[], Any], given: Any) -> tuple[Any, list[Any]]:
 
 
 def evaluating(batch: list[Any]) -> tuple[Any, list[Any]]:
-    return with_input(partial(expressions.kernel_of, batch), expressions.inputs_of(batch))
+    return with_input(partial(expressions.kernel_of, batch), expressions.arguments_of(batch)[0])
 
 
 PARTS = {

@@ -199,7 +199,7 @@ def _extreme(op: Instruction, words: np.ndarray) -> Any:
         {"f32": np.float32, "s32": np.int32, "u32": np.uint32}[op.modifiers["type"]]
     )
     choose = EXTREMES[op.modifiers["redop"], bool(op.modifiers["nan"])]
-    found = choose.reduce(abs(values) if op.modifiers["abs"] else values)
+    found = choose.reduce(np.abs(values) if op.modifiers["abs"] else values)
     return as_registers(found, op.types["redval"])
 
 
