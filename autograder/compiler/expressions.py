@@ -13,6 +13,7 @@ from autograder.core.findings import KernelError, fault
 from autograder.isa.types import E2M1
 
 Result = list[Value] | Pointer
+_PROMOTED = ("int8", "uint8", "int16", "uint16")
 
 
 class Evaluator:
@@ -148,6 +149,11 @@ class Evaluator:
         return self.evaluate(node[4])
 
     def _binary(self, node: Node) -> Result:
+        if node[1] in _PROMOTED:
+            return [self.emit.cast(self._promoted(node)[0], node[1], "int32")]
+        if node[3][1] in _PROMOTED and node[1] == "bool":
+            sides = (self._promoted(side)[0] for side in node[3:])
+            return [self.emit.op(node[2], "bool", *sides, source="int32")]
         _, dtype, name, a, b = node
         dtype, source = split_lanes(dtype)[0], split_lanes(a[1])[0]
         self.access.bytes_of(source)
@@ -157,6 +163,12 @@ class Evaluator:
         pairs = zip(self.vector(a), self.vector(b), strict=True)
         return [self.emit.op(name, dtype, x, y, source=source) for x, y in pairs]
 
+    def _promoted(self, node: Node) -> list[Value]:
+        """C works out an expression of narrow integers in int32, and cuts only its result."""
+        if node[0] != "binary" or node[1] not in _PROMOTED:
+            return self.vector(node)
+        return [self.emit.op(node[2], "int32", *(self._promoted(side)[0] for side in node[3:]))]
+
     def _unary(self, node: Node) -> Result:
         return [self.emit.op(node[2], split_lanes(node[1])[0], v) for v in self.vector(node[3])]
 
@@ -165,7 +177,9 @@ class Evaluator:
             return replace(self.pointer(node[2]), dtype=node[1][1:])
         target, source = split_lanes(node[1])[0], split_lanes(node[2][1])[0]
         self.access.bytes_of(target)
-        return [self.emit.cast(value, target, source) for value in self.vector(node[2])]
+        if node[2][0] == "binary" and node[2][1] in _PROMOTED:
+            source = "int32"
+        return [self.emit.cast(value, target, source) for value in self._promoted(node[2])]
 
     def _select(self, node: Node) -> Result:
         dtype, lanes = split_lanes(node[1])

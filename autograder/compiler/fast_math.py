@@ -57,6 +57,7 @@ def fuse_products(body: list[Statement]) -> None:
             op.out: op
             for op in own
             if op.name in _FUSED_WITH
+            and op.args[1].constant != 2  # which nvcc makes a sum
             and all(user in own and user.name in _FUSED_WITH[op.name] for user in users[op.out])  # type: ignore[union-attr]
         }
         if products:

@@ -15,8 +15,8 @@ def arguments():
     return [words, np.zeros(1024, np.uint32)]
 
 
-def _encode(target, X, dtype, width, box, swizzle, forced):
-    sizes = width, 32, 512, *box, 1, 1
+def _encode(target, X, dtype, width, box, swizzle, forced, rows=32):
+    sizes = width, rows, 512, *box, 1, 1
     options = 0, swizzle, 0, 0, *forced
     return T.call_packed(
         "runtime.cuTensorMapEncodeTiled", target, dtype, 2, X.data, *sizes, *options
@@ -52,6 +52,28 @@ def box_load(dtype, width, box, swizzle, at, size, forced=(), mode="tile", kept=
             )
         loaded.wait(0, 0)
         Y[t] = tile[t] & T.if_then_else(t % 4 < 2, T.uint32(0xFFFFFFFF), T.uint32(kept))
+
+    return kernel
+
+
+def scatter():
+    store = T.ptx["cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group"]
+
+    @T.prim_func
+    def kernel(X: T.Buffer((WORDS,), "uint32"), Y: T.Buffer((1024,), "uint32")):
+        target: T.let[T.TensorMap()] = T.tvm_stack_alloca("tensormap", 1)
+        _encode(target, Y, "uint32", 128, (32, 1), 3, (), rows=8)
+        T.device_entry()
+        cta = T.cta_id([1])
+        t = T.thread_id([128])
+        tile = T.alloc_buffer((128,), "uint32", scope="shared", align=1024)
+        tile[t] = X[t]
+        T.ptx["fence.proxy.async.shared::cta"]()
+        T.cuda.cta_sync()
+        if t == 0:
+            store(T.address_of(target), *[T.int32(c) for c in (112, 5, 9, 0, 2)], tile.ptr_to([0]))
+            T.ptx["cp.async.bulk.commit_group"]()
+            T.ptx["cp.async.bulk.wait_group"](0)
 
     return kernel
 
@@ -95,6 +117,7 @@ FORMS = {
     "gather4": partial(
         box_load, "uint32", 128, (32, 1), 3, (112, 5, 40, 0, 31), 512, mode="tile::gather4"
     ),
+    "scatter4": scatter,
     "packed fp4 box": partial(box_load, "float4_e2m1fn", 1024, (256, 8), 3, (64, 28), 1024, (13,)),
     "padded fp4 box": partial(box_load, "float4_e2m1fn", 1024, (128, 8), 3, (256, 3), 512, kept=0),
     "swizzle of 32-byte atoms": partial(box_load, "uint32", 128, (32, 16), 4, (8, 3), 2048),

@@ -49,6 +49,8 @@ class Expression:
             for part in range(count):
                 bits = _bits(token, dtype, place, generator, self.largest)
                 rows[place] |= bits << np.uint64(part * BITS[dtype])
+        if self.signature == "f16x2 f32 f32 u32":  # the other random bits are reserved
+            rows[2] &= np.uint64(0x1FFF1FFF)
         return rows
 
     def values(self, bits):
@@ -329,7 +331,41 @@ BLACKWELL_ONLY = [
     *_ptx("{max|min}{|.NaN|.abs}.f32", "f32 f32 f32 f32"),
 ]
 
-_ON_HOPPER = IN_TIRX + IN_PTX
+_CONSTANTS = [
+    "({0} * 0.1)",
+    "({0} + 3)",
+    "({0} * 2)",
+    "(1 - {0})",
+    "({0} / 8)",
+    "(-{0})",
+    "({0} * 0)",
+]
+_UNARY = ["T.abs({0})", "T.floor({0})", "T.round({0})"]
+_THROUGH = [
+    f"T.cast(T.cast({{0}}, '{t}'), 'float32')"
+    for t in ("float16", "bfloat16", "int32", "float8_e4m3fn")
+]
+_INDEXING = [
+    "({0} * 4096)",
+    "({0} + 77)",
+    "({0} % 12)",
+    "({0} // 64)",
+    "({0} << 9)",
+    "({0} - 1000000)",
+]
+_NARROWED = [f"T.cast(T.cast({{0}}, '{t}'), 'int32')" for t in ("int8", "uint16", "float32")]
+MIXED = [
+    *_generated(
+        80, "f32 f32 f32 f32 f32", _SUMS * 3 + _CHOICES + _CONSTANTS + _UNARY + _THROUGH, 4
+    ),
+    *_generated(25, "bf16 bf16 bf16 bf16 bf16", _SUMS * 2 + _CHOICES + _UNARY, 5),
+    *_generated(15, "f64 f64 f64 f64 f64", _SUMS * 2 + _CHOICES, 6),
+    *_generated(60, "s32 s32 s32 s32 s32", _SUMS + _CHOICES + _BITWISE + _INDEXING + _NARROWED, 7),
+    *_generated(20, "s64 s64 s64 s64 s64", _SUMS + _CHOICES + _BITWISE + _INDEXING, 8),
+    *_generated(20, "s16 s16 s16 s16 s16", _SUMS + _CHOICES, 9),
+]
+
+_ON_HOPPER = IN_TIRX + IN_PTX + MIXED
 BATCHES = {
     f"expressions_{first // PER_KERNEL}": _ON_HOPPER[first : first + PER_KERNEL]
     for first in range(0, len(_ON_HOPPER), PER_KERNEL)

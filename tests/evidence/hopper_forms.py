@@ -236,6 +236,37 @@ def box_load(row_bytes, swizzle, forced=()):
     return kernel
 
 
+def excused_bytes():
+    """Half of the expected bytes come by a copy. Each warp then asks whether its lanes agree."""
+    load = T.ptx["cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes"]
+
+    @T.prim_func
+    def kernel(In: T.Buffer((WORDS,), "uint32"), Out: T.Buffer((2, WORDS), "uint32")):
+        T.device_entry()
+        cta = T.cta_id([1])
+        t = T.thread_id([WORDS])
+        pool = T.SMEMPool()
+        loaded = TMABar(pool, 1)
+        tile = pool.alloc((WORDS,), "uint32", align=128)
+        pool.commit()
+        loaded.init(1)
+        proxy_fence()
+        T.cuda.cta_sync()
+        if t == 0:
+            loaded.arrive(0, 8 * WORDS)
+            load(tile.ptr_to([0]), In.ptr_to([0]), T.uint32(4 * WORDS), loaded.ptr_to([0]))
+            T.ptx["mbarrier.complete_tx.relaxed.cta.shared::cta.b64"](
+                loaded.ptr_to([0]), T.uint32(4 * WORDS)
+            )
+        loaded.wait(0, 0)
+        same = T.alloc_local((2,), "uint32")
+        T.ptx["match.all.sync.b32"](same[0], same[1], tile[t], T.uint32(0xFFFFFFFF))
+        Out[0, t] = same[0]
+        Out[1, t] = same[1]
+
+    return kernel
+
+
 def _operands(types, spread):
     a, b = types
     return np.concatenate([words(a, 4096, 0, spread), words(b, 4096, 1, spread)])
@@ -332,3 +363,4 @@ _TIES = words("f32", WORDS, 0, 8) & np.resize(np.uint32([0xFFFFF000, 0xFFFFFFFF]
 _add("map_of_tf32", partial(box_load, 128, 0, (11,)), _TIES, "u32")
 for _row, _swizzle in ((64, 3), (32, 3), (16, 2), (48, 2)):
     _add(f"rows_of_{_row}_swizzle_{_swizzle}", partial(box_load, _row, _swizzle), _TIES, "u32")
+_add("complete_tx_and_match", excused_bytes, np.arange(WORDS, dtype=np.uint32) // 80, "u32")

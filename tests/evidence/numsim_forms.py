@@ -15,7 +15,7 @@ from tests.evidence import RECORDED, blackwell_moves, expressions, tensor_core_f
 
 @cache
 def _transpiled(builder, *settings):
-    kernel = builder(*settings)
+    kernel = builder(*settings).with_attr("tirx.cuda_arch", "sm_100a")
     return numsim.transpile(kernel), [str(parameter.name) for parameter in kernel.params]
 
 

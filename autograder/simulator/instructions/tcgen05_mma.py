@@ -43,6 +43,8 @@ def _issue(warp: Warp, op: Instruction, pipeline: Any) -> Event:
 def _b_operand(operands: Operands, ctas: list[Cta], bits: int, zeroes: int) -> np.ndarray:
     """Each CTA of a pair holds half of B. `zeroes` is a `.ws` MMA's zero-column descriptor."""
     form, shift = operands.form, zeroes >> 56 & 63
+    if shift > (most := 16 if form.m == 32 else 32):
+        raise operands.refuse(f"B's columns can be shifted by at most {most}, not {shift}.")
     rows = range(shift + form.n // form.ctas)
     b = np.concatenate([operands.from_shared(c, bits, rows, form.b, form.b_mn_major) for c in ctas])
     if zeroes >> 39 & 1:
