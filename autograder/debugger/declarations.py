@@ -92,6 +92,11 @@ class Declaration:
     def offsets(self) -> np.ndarray:
         return self.bit_offsets // 8
 
+    def bits_at(self, elements: Any) -> Any:
+        """`bit_offsets[elements]`, without making that table for an argument, which may be huge."""
+        plain = self.space == "global" and not self.digits
+        return np.asarray(elements) * self.bits if plain else self.bit_offsets[elements]
+
     @cached_property
     def group(self) -> int:
         """How many threads hold one register tile between them; 0 if each has its own array."""

@@ -1,6 +1,6 @@
 """Records a kernel on given arguments, or an answer on one of its exercise's cases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +29,7 @@ from autograder.isa import matrix
 from autograder.simulator import LOWERING_SECONDS
 from autograder.simulator.arguments import BoundMap, launches_of
 from autograder.simulator.scheduler import Execution
+from autograder.simulator.wording import plural
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _CUT_SHORT = " The run is too long to record whole. Choose a smaller shape, or a few `clusters=`."
@@ -46,7 +47,7 @@ def debug(
     """Record a run, and open it at its first finding.
 
     `debug("gemm.tile")` or `debug(report)` takes the answer and the case of the last check, or
-    visible case number `case`. `debug("gemm.tile", builder)` takes that builder instead.
+    case number `case`. `debug("gemm.tile", builder)` takes that builder instead.
     `debug(kernel, *arguments)` takes what `simulate` takes, and `expected` outputs by name.
     """
     if isinstance(subject, str | Report):
@@ -81,13 +82,17 @@ def _debug_answer(
     answer = args[0] if args else report and report.answer
     if answer is None:
         raise DebuggerError(f"Check {exercise.id} first, or give its builder after the id.")
-    cases = [case for case in plan(exercise) if not case.timed]
+    cases = plan(exercise)  # the timed one is last
+    failed = report.failed_clusters if report and not args else []
     if number is None:
-        number = next((n for n, c in enumerate(cases) if report and c.shape == report.shape), 0)
+        shapes = (n for n, c in enumerate(cases) if report and c.shape == report.shape)
+        number = len(cases) - 1 if failed else next(shapes, 0)
     if number not in range(len(cases)):
         listed = "".join(f"\n  {n}: {case}" for n, case in enumerate(cases))
         raise DebuggerError(f"{exercise.id} has no case {number!r}. Its cases:{listed}")
     case = cases[number]
+    if case.timed and clusters is None:
+        clusters = failed or [0]
     checked = report.products.get(case.seed) if report and not args else None
     product = unpack(checked or produce(exercise, answer, case.shape, case.seed))
     if product.finding:
@@ -99,21 +104,38 @@ def _debug_answer(
     )
     arguments, sms = Arguments(exercise, case), machine_size(exercise, case.shape)
     recording, tensors = _record(annotated, list(arguments), sms, clusters)
-    # A learner may name the parameters as they like.
-    names = dict(zip(arguments.named, (p.name for p in annotated.program.params), strict=True))
-    comparisons = {}
-    for output in arguments.outputs():
-        shape = tensors[names[output.name]].declaration.shape
-        wrong = output.wrong & ~output.unwritten if clusters is not None else output.wrong
-        comparisons[names[output.name]] = Comparison(
-            output.expected.reshape(shape), wrong.reshape(shape)
-        )
+    names = arguments.own_names(annotated.program)
+    comparisons = {
+        names[name]: comparison for name, comparison in _comparisons(arguments, clusters is None)
+    }
     if recording.complete and clusters is None and not _has_fault(recording):
         mismatch = any(each.wrong.any() for each in comparisons.values()) and arguments.mismatch()
         found = arguments.changed_input() or (mismatch or [None])[0]
         recording.run.findings[:0] = filter(None, [found])
-    title = f"{exercise.id}, case {number}: {case}."
+    only = f", {plural('cluster', clusters)} only" if isinstance(clusters, Sequence) else ""
+    title = f"{exercise.id}, case {number}: {case}{only}."
+    faulty = recording.run.findings or any(each.wrong.any() for each in comparisons.values())
+    if report and not (args or report.correct or faulty):
+        title += f" This run is right: the check {report.parts[0].remark}."
     return _opened(recording, annotated, tensors, comparisons, title)
+
+
+def _comparisons(arguments: Arguments, whole: bool) -> Iterator[tuple[str, Comparison]]:
+    """After part of a grid, what it did not write is not wrong, and other rows expect NaN."""
+    if whole:
+        for output in arguments.outputs():
+            shape = arguments.tensor(output.name).shape
+            yield (
+                output.name,
+                Comparison(output.expected.reshape(shape), output.wrong.reshape(shape)),
+            )
+        return
+    for name in arguments.exercise.outputs:
+        (rows, output), shape = arguments.written_rows(name), arguments.tensor(name).shape
+        expected, wrong = np.full(shape, np.nan, np.float32), np.zeros(shape, bool)
+        expected[rows.numpy()] = output.expected.reshape(-1, *shape[1:])
+        wrong[rows.numpy()] = (output.wrong & ~output.unwritten).reshape(-1, *shape[1:])
+        yield name, Comparison(expected, wrong)
 
 
 def _has_fault(recording: Recording) -> bool:
@@ -132,8 +154,8 @@ def _opened(
         raise KernelError(findings[0]) if findings else DebuggerError("No warp ran.")
     for name, comparison in comparisons.items():
         if recording.complete and comparison.wrong.any() and not _has_fault(recording):
-            counts = f"{comparison.wrong.sum():,} of {comparison.wrong.size:,}"
-            message = f"Wrong result: {counts} elements of `{name}` differ from those expected."
+            count = comparison.wrong.sum()
+            message = f"Wrong result: `{name}` is not as expected in {count:,} of its elements."
             findings.insert(0, Finding("wrong-result", message))
     title += _CUT_SHORT * (not recording.complete)
     return Debugger(recording, annotated.sources, tensors, comparisons, title)

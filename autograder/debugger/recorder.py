@@ -1,7 +1,8 @@
 """Runs an annotated program once, and keeps enough to show any moment of it again."""
 
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,21 +29,38 @@ from autograder.simulator.scheduler import Execution, Pause
 
 MOST_BYTES = 600 << 20
 _NOTE_BYTES, _VALUE_BYTES = 200, 150  # roughly what Python spends on each
+_unsearched_bytes = 0
 
 
 def record(execution: Execution, with_tensor_memory: bool) -> Recording:
     recorder = _Recorder(Recording(execution.run), with_tensor_memory)
     recording = recorder.recording
-    # Nearly all that is made here is kept, so looking for garbage only takes time.
+    with _no_collections(recorder):
+        recording.complete = execution.resume(until=recorder.observe) is None
+    recorder.close()
+    return recording
+
+
+@contextmanager
+def _no_collections(recorder: "_Recorder") -> Iterator[None]:
+    """Nearly all that a recorder makes is kept, so searching it for garbage would stall a step.
+
+    It goes straight to the oldest generation, and is searched once enough has piled up.
+    """
+    global _unsearched_bytes
+    if _unsearched_bytes > MOST_BYTES // 4:
+        gc.collect()
+        _unsearched_bytes = 0
     collecting = gc.isenabled()
     gc.disable()
     try:
-        recording.complete = execution.resume(until=recorder.observe) is None
+        yield
     finally:
+        _unsearched_bytes += recorder.bytes
+        gc.freeze()
+        gc.unfreeze()
         if collecting:
             gc.enable()
-    recorder.close()
-    return recording
 
 
 class _Recorder:
@@ -55,7 +73,7 @@ class _Recorder:
         self._last: Warp | None = None
         self._ran = False  # any instruction, since the last line began
         self._stale = False  # whether barriers or waits may have changed since the last snapshot
-        self._bytes, self._verdicts = 0, list[Finding]()
+        self.bytes, self._verdicts = 0, list[Finding]()
 
     def observe(self, pause: Pause) -> bool:
         """Whether the recording is full."""
@@ -93,8 +111,8 @@ class _Recorder:
                 log.instructions[-1].results = noted[part]
             time += 1
         recording.end = time
-        self._bytes += _NOTE_BYTES * len(note.about) + _VALUE_BYTES * len(noted)
-        return self._bytes > MOST_BYTES
+        self.bytes += _NOTE_BYTES * len(note.about) + _VALUE_BYTES * len(noted)
+        return self.bytes > MOST_BYTES
 
     def _catch_up(self, warp: Warp) -> None:
         self._note_findings(warp.machine)
@@ -143,7 +161,7 @@ class _Recorder:
         for memory, data in memories:
             log.stores[memory.space] = Store(memory.space, data, log)
             self._watch(memory, log.stores[memory.space])
-            self._bytes += data.size
+            self.bytes += data.size
         self.recording.ctas.append(log)
         return log
 
@@ -168,7 +186,7 @@ class _Recorder:
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else np.ravel(rows)
         record = log.instructions[-1]
         access = Access(store, rows, width, record, self.recording.end)
-        self._bytes += _NOTE_BYTES + rows.size * (8 + width * writing)
+        self.bytes += _NOTE_BYTES + rows.size * (8 + width * writing)
         if writing:
             access.other = pieces(store.data, width)[rows]
             store.writes.append(access)
@@ -205,8 +223,8 @@ class _Recorder:
         if log.snapshots and log.snapshots[-1].barriers == barriers:
             barriers = log.snapshots[-1].barriers
         else:
-            self._bytes += 130 * len(barriers)
+            self.bytes += 130 * len(barriers)
         log.times.append(self.recording.end)
         log.snapshots.append(Snapshot(barriers, waiting))
-        self._bytes += _NOTE_BYTES + 150 * len(waiting)
+        self.bytes += _NOTE_BYTES + 150 * len(waiting)
         self._stale = False

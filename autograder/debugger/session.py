@@ -177,7 +177,7 @@ class Debugger(Cursor):
 
     def _spot(self, tensor: Tensor, element: int, lane: int | None) -> Spot:
         declaration, warp, time = tensor.declaration, self.chosen, self.time
-        offset, size = tensor.start + int(declaration.offsets[element]), declaration.itemsize
+        offset, size = tensor.start + int(declaration.bits_at(element)) // 8, declaration.itemsize
         if tensor.store:
             time = self.recording.end if declaration.space == "global" else time
             return InMemory(tensor.store, offset, size, time)
@@ -218,12 +218,12 @@ class Debugger(Cursor):
                 for write in store.writes:
                     written[write.addresses()] = True
                 values = reading.read(tensor, self.chosen, self.recording.end).data.ravel()
-                strange = ~np.isfinite(values) & written[declaration.offsets]
-                strange &= (
-                    self.comparisons[name].wrong.ravel() if name in self.comparisons else True
-                )
-                if strange.any():
-                    return self._spot(tensor, int(strange.argmax()), None)
+                suspects = ~np.isfinite(values)
+                if name in self.comparisons:
+                    suspects &= self.comparisons[name].wrong.ravel()
+                (elements,) = suspects.nonzero()
+                if (strange := elements[written[declaration.bits_at(elements) // 8]]).size:
+                    return self._spot(tensor, int(strange[0]), None)
         return None
 
     def _non_finite_variable(self) -> Spot | None:

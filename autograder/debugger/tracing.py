@@ -215,7 +215,7 @@ class Tracer:
         for tensor, elements in parts:
             declaration, store = tensor.declaration, tensor.store
             assert store
-            places = tensor.start * 8 + declaration.bit_offsets[elements]
+            places = tensor.start * 8 + declaration.bits_at(elements)
             values = reading.decoded(store.at(time), places, declaration.dtype).astype(np.float64)
             # Follow the row that the result is in, if it has nothing stranger to show.
             rows = np.unravel_index(elements, declaration.shape)[-2:][0]

@@ -28,6 +28,7 @@ class Inspection:
     notes: list[Finding] = field(default_factory=list)
     missing: list[Finding | None] = field(default_factory=list)  # for each technique
     compared: bool = True  # whether any of the results were
+    clusters: list[int] = field(default_factory=list)  # that last ran by themselves
 
     @property
     def failed(self) -> bool:
@@ -137,6 +138,7 @@ class Inspector:
             )
         self._found.findings[:0] = run.findings
         self._found.notes += run.notes
+        self._found.clusters = clusters
 
     def _judge_dataflow(self) -> tuple[Finding | None, list[Finding | None]]:
         """Tensor-core work that is lacking once idle work is left out, and each technique."""

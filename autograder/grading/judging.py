@@ -218,6 +218,7 @@ class _Trial:
         inspection = run.inspection
         outcome = Outcome([*modelled.findings, *inspection.findings], notes=inspection.notes)
         if not self.record(timed, outcome):
+            self.report.failed_clusters = inspection.clusters
             return None
         self.missing |= {index: found for index, found in enumerate(inspection.missing) if found}
         if not all(self.passes(case) for case in self.cases if case.hidden):

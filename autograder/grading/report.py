@@ -82,6 +82,7 @@ class Report:
     answer: Any = None  # set by `check` alone
     rule_notes: list[Finding] = field(default_factory=list)  # broken rules that cost nothing
     products: dict[int, str] = field(default_factory=dict)  # likewise: by seed, for the debugger
+    failed_clusters: list[int] = field(default_factory=list)  # where only the timed shape failed
 
     @property
     def points(self) -> float:

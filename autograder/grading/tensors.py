@@ -81,6 +81,14 @@ class Arguments:
                 return Finding("wrong-result", "\n".join(filter(None, lines))), tile_map(output)
         return None
 
+    def written_rows(self, name: str) -> tuple[torch.Tensor, Output]:
+        """After a run of some clusters: the rows that they wrote in, beside the oracle's."""
+        written = ~self.unwritten(name).reshape(len(self.tensor(name)), -1)
+        rows = written.any(dim=1).nonzero().ravel()
+        rows = rows if len(rows) else torch.tensor([0])
+        expected = self.exercise.oracle(self.named, self.case.shape, rows)[name]
+        return rows, self._output(name, rows, expected)
+
     def sampled_mismatch(self, random: Random) -> Finding | None:
         """After a run of some clusters: compare a sample of the rows that they wrote."""
         for name in self.exercise.outputs:

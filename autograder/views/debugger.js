@@ -51,6 +51,11 @@ function render({ model, el, kernel }) {
 
   root.addEventListener("click", ({ target }) => use(target.closest("button[data-action]")));
   root.addEventListener("change", ({ target }) => use(target.closest("[data-action]")));
+  root.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !ownsKey(event) || !event.target.matches("[type=number], [type=text]")) return;
+    event.preventDefault();
+    use(event.target);
+  });
   draw(model.get("drawing"));
   kernel.listen(() => act("draw"));
   kernel.watch((isLive) => say(isLive ? "" : "This is a saved view. Run the cell to move in it."));

@@ -194,7 +194,7 @@ def _window(
 def _map(values: Any, wrong: np.ndarray, corner: list[int]) -> Markup:
     """Darker tiles hold larger values."""
     outer = tuple(corner[:-2])
-    plane = np.atleast_2d(values[outer].astype(np.float64).filled(np.nan))
+    plane = np.atleast_2d(values[outer].astype(np.float32).filled(np.nan))
     wrong, strange = np.atleast_2d(wrong[outer]), ~np.isfinite(plane)
     sizes = np.where(strange, 0, np.abs(plane))
     height, width = (-(-side // _MAP_SIDE) for side in plane.shape)

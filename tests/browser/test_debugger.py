@@ -42,7 +42,6 @@ def follow_and_step(output, keyboard, photograph):
     output.get_by_label("iteration").fill("7")
     keyboard.press("Enter")
     expect(status).to_contain_text("j=7")
-    output.locator("[data-action=warp]").select_option("0")
 
     for tab, words in {"Warps": "CTA 0 warp", "Barriers": "loaded[0]", "Variables": "lane"}.items():
         press(output, tab, "tab")
@@ -87,10 +86,10 @@ def test_a_wrong_value_is_followed_back_in_both_themes(lab, tmp_path):
     page.screenshot(path=tmp_path / "nan.png")
 
     lab.reopen("scratch0.ipynb")
-    expect(lab.output(6).get_by_role("alert")).to_contain_text("saved view")
-    expect(lab.output(6).locator(".current")).to_contain_text("Tx.wg.copy(D[:, :]")
-    press(lab.output(6), "Step")
-    expect(lab.output(6).get_by_role("alert")).to_contain_text("Run the cell again")
+    expect(lab.output(4).get_by_role("alert")).to_contain_text("saved view")
+    expect(lab.output(4).locator(".current")).to_contain_text("Tx.wg.copy(D[:, :]")
+    press(lab.output(4), "Step")
+    expect(lab.output(4).get_by_role("alert")).to_contain_text("Run the cell again")
 
 
 def test_a_finding_names_the_cell_of_each_line(lab, tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from tvm.script import tirx as T
 
 from autograder import chain, debug
+from autograder.grading import check
+from autograder.lessons import lesson_of, load_answers
 from autograder.views.debugger import DebuggerWidget, render_trail
 from tests.debugger.kernels import debugging, softmax, softmax_problem
 
@@ -88,6 +90,16 @@ def test_a_value_is_followed_through_an_earlier_launch_and_an_eight_bit_float():
         ("A[29]", 29),
     ]
     assert d.results["W"][29] == 28 and "of launch 1" in DebuggerWidget(d).act("tensor", "W")
+
+
+@pytest.mark.slow
+def test_a_check_that_fails_only_at_the_timed_shape_opens_there():
+    edits = [("C[i] = A[i] + B[i]", "C[i] = A[i] + B[T.Select(i < 100_000, i, i ^ 1)]")]
+    answer = load_answers(lesson_of("memory.vector_add").path, edits=edits)["memory.vector_add"]
+    d = debug(check("memory.vector_add", answer))
+    ((index,), *_), (written, *_) = d.wrong(), d.follow()
+    assert "timed shape" in d.title and index >= 100_000
+    assert [each.name for each in written.inputs][:2] == [f"A[{index}]", f"B[{index ^ 1}]"]
 
 
 @pytest.mark.slow
