@@ -25,14 +25,14 @@ from tests.evidence.timed_kernels import (
 )
 
 
-def _named(*builders):
+def named(*builders):
     def name(builder):
         return "-".join([builder.func.__name__, *map(str, builder.args)])
 
     return {name(builder): builder for builder in builders}
 
 
-FITTED = _named(
+FITTED = named(
     *(partial(empty, *grid) for grid in [(1, 32), (65536, 32), (65536, 256), (16384, 1024)]),
     *(partial(chase, hops, 512) for hops in (512, 4096)),
     *(partial(read, size * MI, ctas) for size, ctas in [(4, 1024), (16, 4096), (64, 16384)]),
@@ -56,7 +56,7 @@ FITTED = _named(
     partial(wgmma_gemm, 128, 256, 16384, 128, 256, 4),
     partial(wgmma_gemm, 64, 64, 16384, 64, 64, 8),
 )
-SEEN = _named(
+SEEN = named(
     *(partial(copy, size * MI, 1) for size in (4, 16)),
     *(partial(copy, size * MI, 4) for size in (2, 16, 64)),
     partial(copy, 32 * MI, 1, 8),
@@ -138,7 +138,7 @@ SEEN = _named(
     partial(wgmma_gemm, 2304, 2816, 3072, 128, 64, 3),
     partial(wgmma_gemm, 5376, 3840, 2048, 128, 192, 4),
 )
-HELD_OUT = _named(
+HELD_OUT = named(
     *(partial(copy, *how) for how in [(22 * MI, 2, 1, 128), (26 * MI, 1, 2), (11 * MI, 4, 2, 512)]),
     *(partial(copy, *how) for how in [(44 * MI, 4, 2), (22 * MI, 2, 2, 1024), (13 * MI, 2, 1, 64)]),
     *(partial(copy, 11 * MI, 1, 2, 256, stride) for stride in (2, 5)),
