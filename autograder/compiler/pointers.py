@@ -109,7 +109,7 @@ class Accessor:
             for counter in reversed(self.counters):
                 if _depends(pointer.address, counter, set()):
                     raise NeedsUnrolling(counter)
-            limits = {"name": cells.name, "last": last, "size": size}
+            limits = {"name": cells.name, "last": last, "size": size, "writing": writing}
             self.emit.instruction("check_index", limits, {"offset": pointer.address})
             first = self.emit.op("floordiv", "int64", pointer.address, size)
             registers = cells.registers

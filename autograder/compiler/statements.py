@@ -10,6 +10,7 @@ from autograder.compiler.program import (
     RESERVED_SHARED,
     Instruction,
     Loop,
+    Op,
     Region,
     Register,
     Statement,
@@ -22,9 +23,11 @@ from autograder.isa import control, memory, synchronisation
 from autograder.isa.types import E2M1
 
 MAX_LOCAL_ELEMENTS = 8192
-# nvcc unrolls short, simple loops whole and longer ones by four, which puts loads in flight.
+# nvcc unrolls short, simple loops whole and longer ones in part, which puts loads in flight.
 _WHOLE_UNROLL_STATEMENTS = 600
-_PARTIAL_UNROLL, _PARTIAL_UNROLL_STATEMENTS = 4, 100
+_PARTIAL_UNROLL_STATEMENTS = 150
+_FEWEST_COPIES, _MOST_COPIES, _MOST_COPIES_WITH_ACCESSES = 4, 64, 16
+_UNROLLED_OPERATIONS = 128  # that the copies may have in all, not counting indices
 _SAMPLED_COPIES = 1000
 
 
@@ -270,7 +273,9 @@ class Flattener:
                 emit.write(counter, emit.op("add", "int64", index, stride))
 
             def condition() -> Value:
-                return emit.op("lt", "bool", emit.read(counter), extent, source="int64")
+                last = emit.op("mul", "int64", step, copies - 1)
+                last = emit.op("add", "int64", emit.read(counter), last)
+                return emit.op("lt", "bool", last, extent, source="int64")
 
             return self._loop(body, assigned, condition, iterate)
 
@@ -283,27 +288,39 @@ class Flattener:
                 if counters[depth : depth + 1] != [need.counter]:
                     raise
                 del counters[depth:], self._exits[open_loops + 1 :]
-        if loop and trips and unroll is None and _is_simple(loop):
-            size = sum(1 for _ in walk(loop.body))
-            if trips * size <= _WHOLE_UNROLL_STATEMENTS:
-                loop = None
-            elif size <= _PARTIAL_UNROLL_STATEMENTS and trips % _PARTIAL_UNROLL == 0:
-                loop = rolled(_PARTIAL_UNROLL)
-        if loop:
+        copies = _copies_of(loop, trips) if loop and unroll is None and step.constant else 1
+        if loop and copies != trips:
             emit.write(counter, emit.const(0))
-            self._add(loop)
+            self._add(rolled(copies) if copies > 1 else loop)
+            if trips is not None:
+                run(emit.const((trips - trips % copies) * step.constant), trips % copies)
+            elif copies > 1:
+                self._add(rolled(1))
         else:
             run(emit.const(0), trips or 0)
         self._exits.pop()
 
 
-def _is_simple(loop: Loop) -> bool:
-    plain = memory.LOAD + memory.STORE + synchronisation.SHUFFLE
-    plain += control.SPECIAL + control.CHECK_REGISTERS
+def _copies_of(loop: Loop, trips: int | None) -> int:
+    """How many passes of a loop nvcc makes one, as `nvdisasm` shows for everyday kernels."""
     inside = list(walk(loop.body))
-    return not any(
-        isinstance(s, Loop) or isinstance(s, Instruction) and s.record not in plain for s in inside
-    )
+    issued = [s.record for s in inside if isinstance(s, Instruction) and s.record.issued]
+    plain = memory.LOAD + memory.STORE + memory.ATOMIC + synchronisation.SHUFFLE + control.SPECIAL
+    if any(isinstance(s, Instruction) and isinstance(s.target, int) for s in inside):
+        plain += synchronisation.MBARRIER_WAIT + synchronisation.MBARRIER_ARRIVE
+    if any(isinstance(s, Loop) for s in inside) or not set(issued) <= set(plain):
+        return 1
+    if trips and trips * len(inside) <= _WHOLE_UNROLL_STATEMENTS:
+        return trips
+    if len(inside) > _PARTIAL_UNROLL_STATEMENTS:
+        return 1
+    if not trips:
+        return _FEWEST_COPIES
+    idle = ("index", "wrap", "flush", "bitcast")
+    size = len(issued) + sum(isinstance(s, Op) and not s.name.startswith(idle) for s in inside)
+    most = _MOST_COPIES_WITH_ACCESSES if issued else _MOST_COPIES
+    copies = min(max(_UNROLLED_OPERATIONS // max(size, 1), _FEWEST_COPIES), most, trips)
+    return 1 << copies.bit_length() - 1
 
 
 def _nodes(block: list[Node]) -> list[Node]:

@@ -109,7 +109,7 @@ CHECK_INDEX = define(
     family="check",
     section="5.1.5",
     completion=Completion.AT_ISSUE,
-    data="offset",
+    control="offset",
     movable=True,
     issued=False,
     **NO_MEMORY,

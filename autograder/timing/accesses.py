@@ -16,11 +16,14 @@ from autograder.simulator.machine import LANES
 from autograder.simulator.usage import access_family, moved
 from autograder.simulator.usage import box_copy as record_box
 from autograder.timing.footprints import cover, patterns_of
+from autograder.timing.ordering import is_skipped
 from autograder.timing.script import LINE_BYTES, Event
 from autograder.timing.slicing import is_global_load
 from autograder.timing.survey import Surveyor
 
 _MATRICES = memory.LOAD_MATRIX + memory.STORE_MATRIX
+_ATOMICS = memory.ATOMIC + memory.REDUCTION
+_SAMPLED_CLUSTERS = 32
 
 
 def _width(op: Instruction, cp_size: int) -> int:
@@ -54,7 +57,7 @@ def _patterns(warp: Surveyor, cta: Any, lane: np.ndarray, mask: Any) -> tuple[np
 def thread_access(
     warp: Surveyor, op: Instruction, terms: list[Any], cp_size: int = 0, **operands: Any
 ) -> Any:
-    width, mask = _width(op, cp_size), warp.mask
+    width, mask = _width(op, cp_size), warp.note_mask()
     if op.record in _MATRICES:
         mask = (len(op.outs) or len(bulk_copies.listed(op.operands["r"]))) > LANES // 8
     elif "src_size" in operands or "ignore_src" in operands:
@@ -97,17 +100,57 @@ def thread_access(
             cover(footprints.seen(buffer, writes, width), *mine, width.bit_length() - 1)
         number, sectors = footprints.register(patterns)
         usage.sectors += int(weights @ sectors)
+        if _is_combined(op, terms):
+            number = footprints.register(patterns.max(axis=1, keepdims=True))[0]
         lines = bases // LINE_BYTES + footprints.first_line[buffer]
         where = lines if len(lines) > 1 else lines[0], number + (len(patterns) > 1 and chosen)
-        kind = Event.GLOBAL_LOAD if op.outs else Event.GLOBAL_STORE
-        cached = cache_operator(op).get("cache", "ca") in ("ca", "cs", "lu") and not writes
-        partial = not op.outs and writes and weights @ sectors * costs.SECTOR_BYTES > size
-        warp.emit(op, Event.COPY_ASYNC if cp_size else kind, *where, cached or partial)
+        if op.record in _ATOMICS:
+            warp.emit(op, Event.ATOMIC, *where, op.types["value"] in FLOATS)
+        elif _is_spared(warp, op):
+            pass
+        elif writes:
+            if partial := weights @ sectors * costs.SECTOR_BYTES > size:
+                footprints.partly_written.add(buffer)
+            warp.emit(op, Event.GLOBAL_STORE, *where, partial)
+        else:
+            cached = cache_operator(op).get("cache", "ca") in ("ca", "cs", "lu")
+            warp.emit(op, Event.COPY_ASYNC if cp_size else Event.GLOBAL_LOAD, *where, cached)
     usage.bytes += size
     usage.detail |= cache_operator(op)
     if op in warp.survey.sliced.used and is_global_load(op):
         return _gathered(op, buffer, cta + lane - start, width)
     return replayed(warp, op)
+
+
+def _is_combined(op: Instruction, terms: list[Any]) -> bool:
+    """ptxas makes one integer atomic of a warp's, where it can see that all name one word."""
+    if op.record not in _ATOMICS or op.types["value"] in FLOATS or "compare" in op.operands:
+        return False
+    return all(type(term) is not np.ndarray or term.shape[-1] == 1 for term in terms)
+
+
+def _is_spared(warp: Surveyor, op: Instruction) -> bool:
+    """Whether the compiler does without this access: see `reuse.py`."""
+    if "once" in op.modifiers and "reused" not in op.modifiers and op not in warp.done_once:
+        warp.done_once.add(op)
+        return False
+    return is_skipped(op)
+
+
+def local_access(warp: Surveyor, op: Instruction, offset: Any) -> None:
+    """Each word of a local array is a line, with a place in it for each lane."""
+    name, writes = op.modifiers["name"], op.modifiers["writing"]
+    if filled := round(op.modifiers.get("filled", 0)):
+        warp.record(op, "st.local", name)
+        warp.emit(op, Event.LOCAL, filled, 4 * filled)
+    words = np.broadcast_to(offset // 4, np.shape(offset)[:-1] + (32,)).reshape(-1, 32)
+    words = words[:_SAMPLED_CLUSTERS]
+    lines, sectors = (
+        round(1 + np.count_nonzero(np.diff(np.sort(places))) / len(words))
+        for places in (words, words * 4 + LANES // 8)
+    )
+    warp.record(op, "st.local" if writes else "ld.local", name)
+    warp.emit(op, Event.LOCAL, lines, sectors * writes, lines > 1)
 
 
 def _buffer(warp: Surveyor, op: Instruction, slot: int) -> Buffer:
@@ -147,15 +190,17 @@ def _in_bounds(
 def _wavefronts(
     warp: Surveyor, op: Instruction, pattern: np.ndarray, width: int
 ) -> tuple[int, int]:
-    key, plans = (pattern.tobytes(), width, op.record), warp.survey.plans
+    key, plans = (pattern.tobytes(), width, op.record, *op.types.values()), warp.survey.plans
     if key not in plans:
         passes, ideal = costs.wavefronts(
             pattern, width, op.record in memory.LOAD + memory.ORDERED_LOAD
         )
-        if op.record in memory.ATOMIC + memory.REDUCTION:
-            passes *= 2 * int(
-                np.unique(pattern[pattern >= 0], return_counts=True)[1].max(initial=1)
-            )
+        if op.record in _ATOMICS:  # lanes that name one word are served one by one
+            words = pattern[pattern >= 0] // 4
+            passes = int(np.bincount(words % costs.BANKS).max(initial=1))
+            if op.types["value"] in FLOATS:  # in a loop, which other warps' tries prolong
+                repeats = np.unique(words, return_counts=True)[1].max(initial=1)
+                passes *= int(max(warp.survey.pipeline.shared_float_atomic_passes, repeats // 2))
         plans[key] = passes, ideal
     return plans[key]
 
@@ -216,7 +261,9 @@ def box_copy(
     )
     bound = boxes.tensor_map(warp, op, warp.uniform(op, tmap), len(bulk_copies.listed(coords)))
     extents = (bound.box[0] * bound.itemsize, *bound.box[1:])
-    box = survey.footprints.box(extents, bound.strides, receivers, paired)
+    box = survey.footprints.box(
+        extents, bound.strides, receivers, paired, op.record in copies.BOX_REDUCE
+    )
     tile = src_mem if writes else dst_mem
     issued = _issuers(warp, op, tile, mbar, *bulk_copies.listed(coords))
     for shared, signal, at in (
@@ -264,6 +311,7 @@ def bulk_copy(
             np.add.outer((mine - start) // 16, np.arange(length // 16))
         ] = True
         moved(warp, op, length, buffer.name, bytes=length)
-        box = footprints.box((length,), (1,), _receivers(warp, op, cta_mask), False)
+        reduces = op.record in copies.BULK_REDUCE
+        box = footprints.box((length,), (1,), _receivers(warp, op, cta_mask), False, reduces)
         address = far - start + footprints.first_line[buffer] * LINE_BYTES
         warp.emit(op, Event.BOX_STORE if writes else Event.BOX_LOAD, address, box, signal)

@@ -41,9 +41,9 @@ def handler_for(op: Instruction) -> Handler:
     return COSTS.get(op.record, registry.refuse)
 
 
-@timed(DROPPED, control.EXIT, control.GRID_DEPENDENCY)
+@timed(DROPPED, control.EXIT)
 @timed(memory.DISCARD, memory.PREFETCH, copies.BULK_PREFETCH, copies.BOX_PREFETCH)
-@timed(sync.WARP_SYNC, sync.MBARRIER_INVALIDATE, sync.FENCE, sync.INIT_FENCE, sync.MAP_ACQUIRE)
+@timed(sync.WARP_SYNC, sync.MBARRIER_INVALIDATE, sync.INIT_FENCE, sync.MAP_ACQUIRE)
 @timed(matrix.MOVE_MATRIX, matrix.WGMMA_FENCE, matrix.TENSOR_FENCE)
 @timed(sync.MAP_REPLACE, sync.MAP_PUBLISH, sync.MAP_RELEASE)
 @timed(matrix.TMEM_FREE, matrix.TMEM_RELINQUISH)
@@ -53,6 +53,7 @@ def free(warp: Surveyor, op: Instruction) -> Any:
 
 
 timed(control.SPECIAL)(housekeeping.special)
+timed(control.CHECK_INDEX)(accesses.local_access)
 timed(copies.BOX_LOAD, copies.BOX_STORE, copies.BOX_REDUCE)(accesses.box_copy)
 timed(copies.BULK_LOAD, copies.BULK_STORE, copies.BULK_BETWEEN_CTAS)(accesses.bulk_copy)
 timed(copies.BULK_REDUCE, copies.BULK_REDUCE_BETWEEN_CTAS)(accesses.bulk_copy)
@@ -65,10 +66,30 @@ timed(
 @timed(control.WORK)
 def _work(warp: Surveyor, op: Instruction) -> None:
     warp.work(op.modifiers["work"])
+    if "again" in op.modifiers:
+        warp.done_once.difference_update(op.modifiers["again"])
+
+
+@timed(sync.FENCE)
+def _fence(warp: Surveyor, op: Instruction) -> None:
+    """Only a fence that makes stores visible beyond the CTA has to wait for L2."""
+    narrow = op.modifiers.get("scope") == "cta" or op.modifiers.get("sem") == "acquire"
+    if not narrow:
+        warp.record(op, "fence")
+        warp.emit(op, Event.FENCE)
+
+
+@timed(control.GRID_DEPENDENCY)
+def _grid_dependency(warp: Surveyor, op: Instruction) -> None:
+    waits = op.modifiers["action"] == "wait"
+    warp.record(op, "griddepcontrol.wait" if waits else "griddepcontrol.launch")
+    if waits:
+        warp.emit(op, Event.GRID_WAIT)
 
 
 @timed(sync.EXCHANGES)
 def _exchange(warp: Surveyor, op: Instruction, **operands: Any) -> Any:
+    warp.note_mask()
     if op in warp.survey.sliced.used:
         results = registry.HANDLERS[op.record](warp, op, **operands)
     else:
@@ -106,7 +127,8 @@ def _named_barrier(warp: Surveyor, op: Instruction, a: Any = 0, b: Any = 0) -> A
 @timed(sync.CLUSTER_ARRIVE, sync.CLUSTER_WAIT)
 def _cluster_barrier(warp: Surveyor, op: Instruction) -> None:
     usage.executed(warp, op)
-    warp.emit(op, Event.CLUSTER_WAIT if op.record in sync.CLUSTER_WAIT else Event.CLUSTER_ARRIVE)
+    kind = Event.CLUSTER_WAIT if op.record in sync.CLUSTER_WAIT else Event.CLUSTER_ARRIVE
+    warp.emit(op, kind, op.modifiers.get("sem") != "relaxed")
 
 
 def _each_barrier(warp: Surveyor, addr: Any) -> list[tuple[Any, Any]]:

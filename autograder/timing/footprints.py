@@ -8,10 +8,12 @@ from numba import njit
 from numpy.lib.stride_tricks import as_strided
 
 from autograder.simulator.arguments import BoundMap, Buffer
-from autograder.timing.script import LINE_BYTES
+from autograder.simulator.costs import SECTOR_BYTES
+from autograder.timing.script import LINE_BYTES, LINE_SHIFT, REPEATS_SHIFT
 
 SAMPLED_ROWS = 16  # one row in this many of a TMA box stands for the others in L2
 LINES_PER_PASS = 4
+_SAMPLED_SECTORS = 1 << 16
 _HASH = np.random.default_rng(0).integers(1 << 62, size=32) | 1
 
 
@@ -27,15 +29,17 @@ def lines_of(patterns: np.ndarray) -> np.ndarray:
         for lane, offset in enumerate(patterns[p]):
             if offset < 0:
                 continue
-            repeated = False
+            repeats = 1
             for earlier in patterns[p, :lane]:
-                repeated |= earlier >> 2 == offset >> 2
-            banks[offset >> 2 & 31] += not repeated
+                repeats += earlier >> 2 == offset >> 2
+            banks[offset >> 2 & 31] += repeats == 1
             at = 1
-            while at <= lines[p, 0] and lines[p, at] >> 4 != offset >> 7:
+            while at <= lines[p, 0] and lines[p, at] >> LINE_SHIFT != offset >> 7:
                 at += 1
             lines[p, 0] = max(lines[p, 0], at)
-            lines[p, at] |= offset >> 7 << 4 | 1 << (offset >> 5 & 3)
+            repeats = max(repeats, lines[p, at] >> REPEATS_SHIFT & 63)
+            sectors = lines[p, at] & 15 | 1 << (offset >> 5 & 3)
+            lines[p, at] = offset >> 7 << LINE_SHIFT | repeats << REPEATS_SHIFT | sectors
         lines[p, 33] = max(banks.max(), -(-lines[p, 0] // LINES_PER_PASS))
     return lines
 
@@ -89,6 +93,7 @@ class Footprints:
             self.lines += -(-buffer.data.size // LINE_BYTES)
         self._patterns: list[np.ndarray] = [np.zeros((1, 34), np.int64)]
         self._pattern_count = 1
+        self.partly_written: set[Buffer] = set()
         self._known: dict[bytes, tuple[int, np.ndarray]] = {}
         self.boxes: list[tuple[int, ...]] = []
         self.box_offsets: list[int] = []
@@ -112,11 +117,12 @@ class Footprints:
     def pattern_lines(self) -> np.ndarray:
         return np.concatenate(self._patterns)
 
-    def box(
-        self, dims: tuple[int, ...], strides: tuple[int, ...], receivers: int, paired: bool
-    ) -> int:
-        """The number of a box whose innermost extent, and strides, are in bytes."""
-        key = (dims, strides, receivers, paired)
+    def box(self, dims: tuple[int, ...], strides: tuple[int, ...], *manner: int) -> int:
+        """The number of a box whose innermost extent, and strides, are in bytes.
+
+        `manner` has its last columns: who receives it, whether in pairs, and whether it reduces.
+        """
+        key = (dims, strides, manner)
         if key not in self._box_numbers:
             rows = np.zeros(1, np.int64)
             for extent, stride in zip(dims[1:], strides[1:], strict=True):
@@ -127,7 +133,7 @@ class Footprints:
             self.box_offsets += pieces
             self._box_numbers[key] = len(self.boxes)
             piece = min(dims[0], LINE_BYTES)
-            self.boxes.append((first, first + len(pieces), piece, step, size, receivers, paired))
+            self.boxes.append((first, first + len(pieces), piece, step, size, *manner))
         return self._box_numbers[key]
 
     def seen(self, buffer: Buffer, writes: bool, width: int) -> np.ndarray:
@@ -136,6 +142,21 @@ class Footprints:
         if width not in by_width:
             by_width[width] = np.zeros(-(-buffer.data.size // width), bool)
         return by_width[width]
+
+    def lines_in(self, buffer: Buffer) -> slice:
+        first = self.first_line[buffer]
+        return slice(first, first - (-buffer.data.size // LINE_BYTES))
+
+    def gapped(self) -> list[Buffer]:
+        """The buffers whose written sectors are mostly left part written by the whole launch."""
+        found = []
+        for buffer in self.partly_written:
+            width, seen = max(self._seen[buffer, True].items(), key=lambda w: w[1].sum() * w[0])
+            each = max(SECTOR_BYTES // width, 1)
+            sectors = seen[: min(seen.size // each, _SAMPLED_SECTORS) * each].reshape(-1, each)
+            if 2 * sectors.all(axis=1).sum() < sectors.any(axis=1).sum():
+                found.append(buffer)
+        return found
 
     def add_corners(self, bound: BoundMap, writes: bool, corners: np.ndarray) -> None:
         self._corners[bound, writes].append(corners)

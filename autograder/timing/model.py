@@ -14,13 +14,14 @@ from autograder.simulator import costs, wording
 from autograder.simulator.arguments import bind, launch_of
 from autograder.simulator.memories import TMEM_COLUMNS
 from autograder.simulator.translate import Translation
-from autograder.timing import engine, events, explanation, footprints, sample
+from autograder.timing import critical_path, engine, events, explanation, footprints, sample
 from autograder.timing.card import Card, load_card
 from autograder.timing.results import Estimate
-from autograder.timing.script import SITE
+from autograder.timing.script import LINE_BYTES, SITE, Script
 from autograder.timing.slicing import take_slice
-from autograder.timing.state import Stage, Unit, initial_state
+from autograder.timing.state import Stage, State, Unit, initial_state
 from autograder.timing.survey import Survey, Surveyor
+from autograder.timing.unchecked import unchecked
 from autograder.timing.work import with_work
 
 MAX_WARPS = 1 << 22
@@ -34,9 +35,16 @@ class Surveyed:
     instructions: float
 
 
-def model(program: Program, args: Sequence[Any], card: Card, resources: Any) -> Estimate:
+def model(
+    program: Program,
+    args: Sequence[Any],
+    card: Card,
+    resources: Any,
+    before: Estimate | None = None,
+) -> Estimate:
+    """`before` is the launch ahead of this one, whose buffers may still be in L2."""
     surveyed = survey_launch(program, args, card.facts.sms)
-    estimate = play(surveyed, card, resources() if callable(resources) else resources)
+    estimate = play(surveyed, card, resources() if callable(resources) else resources, before)
     estimate.first_boxes = surveyed.survey.footprints.first_boxes()
     if surveyed.survey.sliced.exact:
         estimate.read_share = surveyed.survey.footprints.shares(writes=False)
@@ -49,7 +57,7 @@ def survey_launch(
 ) -> Surveyed:
     if launch_of(program).ctas * program.warps > MAX_WARPS:
         raise fault("limit", f"The time model takes launches of at most {MAX_WARPS:,} warps.")
-    body, instructions = with_work(program.body)
+    body, instructions = with_work(program)
     sliced = take_slice(body)
     arguments = bind(program, args or sample.seeded_arguments(program, sliced.reads_inputs))
     wanted = {op.modifiers["original"] for op in sliced.replayed}
@@ -89,17 +97,24 @@ def ctas_per_sm(program: Program, card: Facts, registers: int, tmem_columns: int
     )
 
 
-def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
-    survey, figures = surveyed.survey, card.figures
-    program, script, sms = survey.program, survey.script(), card.facts.sms
-    occupancy = ctas_per_sm(
-        program, card.facts, getattr(resources, "registers", 0), survey.tmem_columns
-    )
-    seats = min(script.clusters, sms // script.ctas * occupancy)
-    state = initial_state(script, sms, seats, len(survey.sites))
-    # The cubin does not say where its spills are, so they are spread over all the instructions.
-    spills = getattr(resources, "spill_bytes", 0) / 2 / max(surveyed.instructions, 1)
-    engine.run(script, state, figures, 1 + spills)
+def _prepare_l2(state: State, survey: Survey, before: Estimate | None) -> None:
+    """Of the buffers that the launch before went through, L2 still has the ends."""
+    footprints = survey.footprints
+    for buffer in footprints.gapped():
+        state.lines["gapped"][footprints.lines_in(buffer)] = 1
+    if not before:
+        return
+    shares = {
+        buffer: max(before.read_share.get(buffer.name, 0), before.written_share.get(buffer.name, 0))
+        for buffer in footprints.first_line
+    }
+    touched = sum(buffer.data.size * share for buffer, share in shares.items())
+    for buffer in (buffer for buffer, share in shares.items() if share > 0.5):
+        lines = state.lines[footprints.lines_in(buffer)]
+        lines["valid"], lines["stamp"] = 15, np.linspace(-touched, 0, len(lines))
+
+
+def _require_no_deadlock(survey: Survey, script: Script, state: State) -> None:
     if state.running.any():
         stuck = np.flatnonzero(state.warps["stage"] == Stage.BLOCKED)[: script.warps]
         sites = [list(survey.sites)[script.rows[state.warps["row"][w], SITE]] for w in stuck]
@@ -111,6 +126,29 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
             "deadlock", "Deadlock: at this shape, these waits never end.", list(rows.values())
         )
 
+
+def play(
+    surveyed: Surveyed, card: Card, resources: Any, before: Estimate | None = None
+) -> Estimate:
+    survey, figures = surveyed.survey, card.figures
+    program, script, sms = survey.program, survey.script(), card.facts.sms
+    occupancy = ctas_per_sm(
+        program, card.facts, getattr(resources, "registers", 0), survey.tmem_columns
+    )
+    seats = min(script.clusters, sms // script.ctas * occupancy)
+    shared = occupancy * (program.shared_bytes + RESERVED_SHARED)
+    l1_lines = int(figures.l1_bytes - shared) // LINE_BYTES
+    # The cubin does not say where its spills are, so they are spread over all the instructions.
+    spills = getattr(resources, "spill_bytes", 0) / 2 / max(surveyed.instructions, 1)
+
+    def run(traced_seat: int) -> State:
+        state = initial_state(script, sms, seats, l1_lines, traced_seat)
+        _prepare_l2(state, survey, before)
+        engine.run(script, state, figures, 1 + spills)
+        return state
+
+    state = run(0)
+    _require_no_deadlock(survey, script, state)
     totals = state.totals
     cycles = float(max(totals["end"], state.free[0, Unit.HBM, 0], 1.0))
     tensor_share = state.busy[Unit.TENSOR] / (4 * sms * cycles)
@@ -132,7 +170,13 @@ def play(surveyed: Surveyed, card: Card, resources: Any) -> Estimate:
         figures.tensor_rate * figures.tensor_clock if tensor_flops else 256 * figures.boost_clock
     )
     estimate.trace = survey.trace
-    explanation.explain(estimate, survey, script, state, cycles, float(clock))
+    estimate.prologue_seconds = float(totals["prologue"] / clock)
+    traced = state
+    if critical_path.ends_elsewhere(state, cycles):
+        traced = run(state.warps[totals["last_warp"]]["cta"] // script.ctas)
+    path = critical_path.critical_path(script, traced)
+    explanation.explain(estimate, survey, script, state, path, cycles, float(clock))
+    estimate.unchecked = unchecked(estimate, survey, path, resources)
     return estimate
 
 

@@ -23,6 +23,15 @@ class Span:
     location: Location | None
 
 
+@dataclass(frozen=True)
+class Cause:
+    """What `Estimate.limit` names: a unit of `utilisation`, "launch", or a kind of step on the
+    critical path, such as "loads", "barriers" or the "arithmetic" of some warps."""
+
+    kind: str
+    warps: tuple[int, ...] = ()
+
+
 @dataclass
 class Estimate:
     """A modelled time, with the evidence. With findings, `seconds` is NaN."""
@@ -50,6 +59,14 @@ class Estimate:
     written_share: dict[str, float] = field(default_factory=dict)
     # Buffer name -> the byte offsets at which the clusters' first TMA loads from it start
     first_boxes: dict[str, list[int]] = field(default_factory=dict)
+    cause: Cause = Cause("launch")
+    unchecked: list[str] = field(default_factory=list)  # what it leans on that no card has shown
+    prologue_seconds: float = 0.0  # before it first waits for the launch ahead of it
+
+    @property
+    def caution(self) -> str:
+        """`unchecked` as a sentence, if there is anything in it."""
+        return f"Not checked on a card: {'; '.join(self.unchecked)}." if self.unchecked else ""
 
     @property
     def tflops(self) -> float:
@@ -69,5 +86,5 @@ class Estimate:
             return "\n\n".join(finding.message for finding in self.findings)
         return (
             f"{self.seconds * 1e6:,.1f} µs modelled on {self.gpu}: {self.tflops:,.1f} TFLOP/s, "
-            f"{self.gigabytes_per_second:,.0f} GB/s of HBM. {self.limit}"
-        )
+            f"{self.gigabytes_per_second:,.0f} GB/s of HBM. {self.limit} {self.caution}"
+        ).rstrip()

@@ -32,21 +32,28 @@ class Event(IntEnum):
     DELIVER = 16  # barrier address, bytes, whether they cross L2
     WAIT = 17  # barrier address, parity
     MEET = 18  # named barrier, warps (0: all), whether to wait
-    CLUSTER_ARRIVE = 19
+    CLUSTER_ARRIVE = 19  # whether it first waits for the warp's stores, as a fence does
     CLUSTER_WAIT = 20
+    ATOMIC = 21  # first line, pattern, whether it is in floating point
+    LOCAL = 22  # lines of a local array, sectors written, whether they are left part written
+    FENCE = 23
+    GRID_WAIT = 24
 
 
 # Columns of a row
 KIND, MASK, SITE, A, B, C, BOARD, WAITS = range(8)
 # Columns of its work
-ISSUE, FMA, ALU, SPECIAL, CHAIN = range(5)
+ISSUE, FMA, ALU, SPECIAL, CHAIN, FRESH = range(6)  # FRESH: instructions run for the first time
 # Queues of a warp's unfinished work
-QUEUES = 5
-COPIES, STORES_READ, STORES_DONE, MMAS, NEAR_ACCESSES = range(QUEUES)
+QUEUES = 6
+COPIES, STORES_READ, STORES_DONE, MMAS, NEAR_ACCESSES, THREAD_STORES = range(QUEUES)
 # Columns of a box: its sampled rows in `box_offsets`, and what each of them stands for
-FIRST, LAST, PIECE_BYTES, WEIGHT, BYTES, RECEIVERS, PAIRED = range(7)
+FIRST, LAST, PIECE_BYTES, WEIGHT, BYTES, RECEIVERS, PAIRED, REDUCES = range(8)
 
 LINE_BYTES = 128
+# An item of a pattern has a line's sectors in its low four bits, then the most lanes that name
+# one of its words, then the line.
+REPEATS_SHIFT, LINE_SHIFT = 4, 10
 
 
 class Script(NamedTuple):
@@ -54,7 +61,7 @@ class Script(NamedTuple):
     work: np.ndarray
     starts: np.ndarray  # each warp's first row, then the end
     vectors: np.ndarray
-    pattern_lines: np.ndarray  # [pattern, 34]: a count, 32 of line * 16 + sector mask, L1 passes
+    pattern_lines: np.ndarray  # [pattern, 34]: a count, 32 items, L1 passes
     boxes: np.ndarray
     box_offsets: np.ndarray
     barrier_numbers: np.ndarray  # by shared address / 8

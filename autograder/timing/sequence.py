@@ -28,10 +28,12 @@ def model_kernel(program: Program, args: Sequence[Any], card: Card, resources: A
         return model(program, args, card, resources)
     args = args or sample.seeded_arguments(program, True)
     assembled = cache(resources) if callable(resources) else lambda: resources
-    parts = [
-        _model_launch(launch, given, card, partial(_own, assembled, launch))
-        for launch, given in in_order(program, args, sms)
-    ]
+    parts: list[Estimate] = []
+    for launch, given in in_order(program, args, sms):
+        before = parts[-1] if parts else None
+        parts.append(_model_launch(launch, given, card, partial(_own, assembled, launch), before))
+        if before:
+            parts[-1].seconds -= _saved(launch, parts[-1], before, card)
     whole = _in_turn(parts, card) if len(parts) != 1 else parts[0]
     cleared = zip(plan.workspace, separately(program, args)[1][len(args) :], strict=True)
     for size in (array.nbytes for buffer, array in cleared if buffer.name in plan.zeroed):
@@ -70,7 +72,7 @@ def is_steered(launch: Program, earlier: list[Program]) -> bool:
         return False
     stores = (op for one in earlier for op in walk(one.body) if isinstance(op, Instruction))
     written = {op.target for op in stores if Space.GLOBAL in op.record.writes}
-    read = {op.target for op in take_slice(with_work(launch.body)[0]).used if is_global_load(op)}
+    read = {op.target for op in take_slice(with_work(launch)[0]).used if is_global_load(op)}
     return _builds_maps(launch) or not written.isdisjoint(read)
 
 
@@ -105,9 +107,21 @@ def with_stand_ins(launch: Program, given: list[Any], sms: int) -> tuple[Program
     return launch, assumed
 
 
-def _model_launch(launch: Program, given: list[Any], card: Card, resources: Any) -> Estimate:
+def _saved(launch: Program, estimate: Estimate, before: Estimate, card: Card) -> float:
+    """A launch that is queued behind another starts sooner than one that the card waits for."""
+    figures = card.figures
+    if not launch.plan.dependent:
+        return _cycles(card, figures.launch_cycles - figures.next_launch_cycles)
+    early = any(usage.instruction == "griddepcontrol.launch" for usage in before.usage)
+    overlap = min(estimate.prologue_seconds, before.seconds) * early
+    return _cycles(card, figures.launch_cycles - figures.dependent_launch_cycles) + overlap
+
+
+def _model_launch(
+    launch: Program, given: list[Any], card: Card, resources: Any, before: Estimate | None
+) -> Estimate:
     launch, assumed = with_stand_ins(launch, given, card.facts.sms)
-    estimate = model(launch, given, card, resources)
+    estimate = model(launch, given, card, resources, before)
     assert estimate.launch
     ctas, room = estimate.launch.ctas, card.facts.sms * estimate.ctas_per_sm
     if launch.plan.cooperative and ctas > room:
@@ -139,10 +153,6 @@ def _in_turn(parts: list[Estimate], card: Card) -> Estimate:
     """The whole has the longest launch's shape, roofs and limit."""
     if not parts:
         return Estimate(card.facts.name, 0.0, limit="With these arguments, nothing is launched.")
-    # A launch that is queued behind another starts sooner than one that the card waits for.
-    saved = _cycles(card, card.figures.launch_cycles - card.figures.next_launch_cycles)
-    for part in parts[1:]:
-        part.seconds -= saved
     longest = max(parts, key=lambda part: part.seconds)
     whole = replace(longest, seconds=0.0, flops=0, hbm_bytes=0, usage=[], trace=[], timeline=[])
     whole.counters, whole.utilisation = type(longest.counters)(), {}
@@ -160,6 +170,7 @@ def _in_turn(parts: list[Estimate], card: Card) -> Estimate:
         whole.counters.update(part.counters)
         for unit, share in part.utilisation.items():
             whole.utilisation[unit] = whole.utilisation.get(unit, 0) + share * part.seconds / total
+    whole.unchecked = list(dict.fromkeys(text for part in parts for text in part.unchecked))
     whole.read_share = _together([part.read_share for part in parts])
     whole.written_share = _together([part.written_share for part in parts])
     number = next(i for i, part in enumerate(parts, 1) if part is longest)

@@ -8,7 +8,7 @@ from autograder.isa import control, memory, synchronisation
 from autograder.isa.record import Role
 
 # Checks are the simulator's business.
-DROPPED = control.ASSERT + control.CHECK_INDEX + control.CHECK_REGISTERS + control.LOADS_CONSUMED
+DROPPED = control.ASSERT + control.CHECK_REGISTERS + control.LOADS_CONSUMED
 DROPPED += control.PRINT + control.PRINT_REGISTERS + control.PRINT_MEMORY
 # Results that the time model works out without a run on real data
 _ANSWERED = control.SPECIAL + control.IS_CANCELLED + control.FIRST_CTA

@@ -8,9 +8,10 @@ import numpy as np
 from autograder.timing.script import QUEUES, Script
 
 NAMED_BARRIERS = 16
-L1_LINES = 2048
+L1_WAYS = 4
 GROUPS = 8  # commit groups that a wait can leave pending
 MAX_SPANS = 400_000
+MAX_LINKS = 1_000_000
 
 Record = Any  # an element of an array of one of the types below, with its fields as attributes
 
@@ -36,7 +37,7 @@ class Unit(IntEnum):
 
 
 class Activity(IntEnum):
-    """What a stretch of the timeline was spent on."""
+    """What a stretch of the timeline, or of the critical path, was spent on."""
 
     COMPUTE = 0
     MEMORY = 1
@@ -45,6 +46,8 @@ class Activity(IntEnum):
     STORING = 4
     MULTIPLYING = 5
     TMEM_ACCESS = 6
+    SIGNALLING = 7  # a barrier's own latency
+    STARTING = 8  # a CTA
 
 
 class Stage(IntEnum):
@@ -65,6 +68,8 @@ WARP = np.dtype(
         ("since", np.float64),  # when it blocked
         ("next_waiter", np.int32),
         ("cluster_phase", np.int32),
+        ("link", np.int32),  # the last thing that held it up
+        ("traced", np.int32),  # whether its links are kept
         # Where it sits, which never changes
         ("index", np.int32),
         ("place", np.int32),  # among its cluster's warps
@@ -84,6 +89,8 @@ BARRIER = np.dtype(
         ("first_waiter", np.int64),
         ("latest", np.float64),
         ("completed", np.float64),
+        ("latest_link", np.int64),
+        ("completed_link", np.int64),
     ]
 )
 LINE = np.dtype(
@@ -91,8 +98,12 @@ LINE = np.dtype(
         ("stamp", np.float32),
         ("ready", np.float32),
         ("asked", np.float32),
+        ("word_free", np.float32),  # for the next atomic
+        ("slice_free", np.float32),  # the same for the lines that share a slice, in their first
         ("valid", np.uint8),
         ("dirty", np.uint8),
+        ("sides", np.uint8),  # the halves of L2 that have asked for it
+        ("gapped", np.uint8),  # stores never fill its sectors, so HBM must supply the rest
     ],
     align=True,
 )
@@ -105,6 +116,11 @@ SPAN = np.dtype(
         ("end", np.float64),
     ]
 )
+# One step of a chain of causes. It lasts from the end of the one before it.
+LINK = np.dtype(
+    [("before", np.int32), ("row", np.int32), ("kind", np.int32), ("end", np.float64)], align=True
+)
+L1_LINE = np.dtype([("line", np.int64), ("sectors", np.int64), ("ready", float), ("used", float)])
 TOTALS = np.dtype(
     [
         *(
@@ -117,9 +133,13 @@ TOTALS = np.dtype(
                 "l2_missed",
                 "hbm_load",
                 "hbm_load_at",
+                "unwritten",  # dirty bytes that HBM has not been charged for
+                "prologue",  # when the first warp waits for the launch before
             )
         ),
         *((name, np.int64) for name in ("queued", "spans", "launched", "last_wave")),
+        # The traced seat's last link. The warp that ends last, and its row if that is a store.
+        *((name, np.int64) for name in ("links", "last_link", "last_warp", "last_row")),
     ]
 )
 
@@ -132,12 +152,11 @@ class State(NamedTuple):
     free: np.ndarray  # [SM, unit, scheduler]: when it is next idle
     free_of_short: np.ndarray  # the same for short work, which slips in between long work
     busy: np.ndarray  # [unit]: cycles in all
-    l1: np.ndarray  # [SM, way]: line * 16 + sectors
-    l1_ready: np.ndarray
+    l1: np.ndarray  # [SM, set, way]
     lines: np.ndarray
     heap_times: np.ndarray
     heap_warps: np.ndarray
-    stalls: np.ndarray  # [warp of a cluster, site, (all, with the tensor core idle)]
+    links: np.ndarray
     spans: np.ndarray
     boards: np.ndarray  # [warp, scoreboard]: when its loads are in
     board_rows: np.ndarray  # the row of the last of them
@@ -158,27 +177,28 @@ def _seated_warps(script: Script, count: int, sm_groups: int) -> np.ndarray:
     return warps
 
 
-def initial_state(script: Script, sms: int, seats: int, sites: int) -> State:
+def initial_state(script: Script, sms: int, seats: int, l1_lines: int, traced_seat: int) -> State:
     ctas, barriers = seats * script.ctas, int(script.barrier_numbers.max()) + NAMED_BARRIERS + 2
     warps, sm_groups = ctas * script.warps, sms // script.ctas
     totals = np.zeros(1, TOTALS)[0]
     # A card's schedulers favour old warps, so an SM's CTAs end one by one and a last, partial wave
     # spreads out. Here they end together, and the first SM to finish would take too many.
     totals["last_wave"] = script.clusters % seats * (seats > sm_groups)
+    seated = _seated_warps(script, warps, sm_groups)
+    seated["traced"] = seated["cta"] // script.ctas == traced_seat
     return State(
-        _seated_warps(script, warps, sm_groups),
+        seated,
         np.zeros((ctas, barriers), BARRIER),
         np.zeros(ctas, np.int64),
         np.full(sm_groups, -(-totals["last_wave"] // sm_groups)),
         np.zeros((sms, len(Unit), 4)),
         np.zeros((sms, len(Unit), 4)),
         np.zeros(len(Unit)),
-        np.zeros((sms, L1_LINES), np.int64),
-        np.zeros((sms, L1_LINES)),
+        np.zeros((sms, max(l1_lines // L1_WAYS, 1), L1_WAYS), L1_LINE),
         np.zeros(script.lines + 1, LINE),
         np.zeros(warps + 1),
         np.zeros(warps + 1, np.int64),
-        np.zeros((script.ctas * script.warps, sites, 2)),
+        np.zeros(MAX_LINKS, LINK),
         np.zeros(MAX_SPANS, SPAN),
         np.zeros((warps, 32)),
         np.zeros((warps, 32), np.int64),

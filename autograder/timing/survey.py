@@ -20,10 +20,11 @@ from autograder.simulator.machine import LANES, Warp
 from autograder.simulator.results import Step, Usage
 from autograder.simulator.usage import Ledger, tally
 from autograder.timing.footprints import Footprints
+from autograder.timing.operations import Work
 from autograder.timing.sample import Replay
 from autograder.timing.script import Event, Script
 from autograder.timing.slicing import Slice
-from autograder.timing.work import Work
+from autograder.timing.work import pipeline_of
 
 JOINED_WAVEFRONTS = 32
 MAX_STEPS = 80_000_000
@@ -44,7 +45,7 @@ class Survey:
         self, program: Program, arguments: Arguments, sliced: Slice, replay: Replay, batch: int
     ) -> None:
         self.program, self.arguments, self.sliced = program, arguments, sliced
-        self.replay, self.batch = replay, batch
+        self.replay, self.batch, self.pipeline = replay, batch, pipeline_of(program)
         self.footprints = Footprints(arguments.buffers())
         self.rows: list[tuple[int, ...]] = []
         self.work: list[tuple[float, ...]] = []
@@ -77,11 +78,11 @@ class Survey:
             numbers[offset // 8] = number
         return Script(
             np.array(self.rows, np.int64).reshape(-1, 8),
-            np.array(self.work, np.float64).reshape(-1, 5),
+            np.array(self.work, np.float64).reshape(-1, 6),
             np.array(self.starts, np.int64),
             np.array(self.vectors, np.int64).reshape(-1, self.batch),
             footprints.pattern_lines(),
-            np.array(footprints.boxes, np.int64).reshape(-1, 7),
+            np.array(footprints.boxes, np.int64).reshape(-1, 8),
             np.array(footprints.box_offsets, np.int64),
             numbers,
             footprints.lines,
@@ -107,9 +108,11 @@ class Surveyor(Lanes):
         self.replays: dict[Instruction, int] = {}
         self.stolen: Any = clusters
         self.traced = 0
+        self.done_once: set[Instruction] = set()
+        self._fetched: set[Work] = set()
         self._masks: dict[int, tuple[Any, ...]] = {}
         self._noted: Any = 0
-        self._work, self._waits, self._work_mask = [0.0] * 5, 0, 0
+        self._work, self._waits, self._work_mask = [0.0] * 6, 0, 0
         self.site = 0
 
     def _note_mask(self) -> None:
@@ -131,6 +134,12 @@ class Surveyor(Lanes):
         _, self.running, self.count, self.threads, self.lanes, self._leader, self._code = (
             self._masks[id(mask)]
         )
+
+    def note_mask(self) -> Any:
+        """Bring what follows from the running lanes up to date, and give their mask."""
+        if self.mask is not self._noted:
+            self._note_mask()
+        return self.mask
 
     def first(self, value: Any) -> Any:
         """A value in each cluster's first running lane: a number if they agree, else a vector."""
@@ -158,21 +167,26 @@ class Surveyor(Lanes):
         return int(value[0])
 
     def work(self, work: Work) -> None:
-        if self.mask is not self._noted:
-            self._note_mask()
+        self.note_mask()
+        if work.fma_results or work.flops or work.exp2:
+            survey = self.survey
+            survey.flops += work.flops * self.threads
+            survey.fma += work.fma_results * self.threads
+            survey.exp2 += work.exp2 * self.threads
+        if not work.issue and not work.waits:
+            return
         if self._code != self._work_mask or work.waits & ~self._waits and self._work[0] > 8:
             self.flush()
-        total, survey = self._work, self.survey
+        total = self._work
         total[0] += work.issue
         total[1] += work.fma
         total[2] += work.alu
         total[3] += work.special
         total[4] += work.chain
+        if work not in self._fetched:
+            self._fetched.add(work)
+            total[5] += work.issue
         self._waits |= work.waits
-        if work.fma or work.exp2:
-            survey.flops += work.flops * self.threads
-            survey.fma += work.fma * self.threads
-            survey.exp2 += work.exp2 * self.threads
 
     def flush(self) -> None:
         if self._work[0] or self._waits:
@@ -182,10 +196,12 @@ class Surveyor(Lanes):
     def _row(self, kind: int, mask: int, a: int, b: int, c: int, board: int) -> None:
         self.survey.rows.append((int(kind), mask, self.site, a, b, c, board, self._waits))
         self.survey.work.append(tuple(self._work))
-        self._work, self._waits = [0.0] * 5, 0
+        self._work, self._waits = [0.0] * 6, 0
 
     def emit(self, op: Instruction, kind: Event, a: Any = 0, b: Any = 0, c: Any = 0) -> None:
         """Add an event, under the site that `record` last named."""
+        if self._code != self._work_mask:  # a predicated instruction takes its slot regardless
+            self.flush()
         operand, rows = self.survey.operand, self.survey.rows
         board = op.modifiers.get("scoreboard", -1)
         a, b, c = operand(a), operand(b), operand(c)
@@ -209,6 +225,7 @@ class Surveyor(Lanes):
         **detail: Any,
     ) -> Usage:
         survey = self.survey
+        self.note_mask()
         usage = tally(survey.usage, self, op, family, buffer, width)
         if id(usage) not in survey.site_of:
             site = Site(family, buffer, op.location)

@@ -43,20 +43,20 @@ def arithmetic(step, dtype, ctas, threads, steps):
     return kernel
 
 
-def strided(stride, count, span, width=1, cache="cg"):
+def strided(stride, count, span, width=1, cache="cg", ctas=1024):
     """`count` loads of `width` words, `stride` words apart, round and round `span` words."""
     load = T.ptx[f"ld.global.{cache}.{f'v{width}.' * (width > 1)}f32"]
 
     @T.prim_func
-    def kernel(A: T.Buffer((span,), "float32"), Out: T.Buffer((1024, 256), "float32")):
+    def kernel(A: T.Buffer((span,), "float32"), Out: T.Buffer((ctas, 256), "float32")):
         T.device_entry()
-        cta = T.cta_id([1024])
+        cta = T.cta_id([ctas])
         t = T.thread_id([256])
         got = T.alloc_local((4, width), "float32")
         total: T.float32 = 0.0
-        for step in T.serial(count // MI, unroll=False):
+        for step in T.serial(count // 1024 // ctas, unroll=False):
             for i in T.unroll(4):
-                at: T.let = (((step * 1024 + cta) * 4 + i) * 256 + t + step * 32) * stride % span
+                at: T.let = (((step * ctas + cta) * 4 + i) * 256 + t + step * 32) * stride % span
                 load(*[got[i, j] for j in range(width)], A.ptr_to([at]))
             for i in T.unroll(4):
                 total = total + got[i, 0] + got[i, width - 1]
@@ -129,6 +129,8 @@ def guarded(how, steps, ctas):
             for i in range(steps):
                 if how == "in-place":
                     Out[i, at] = Out[i, at] + A[i, at]
+                elif how == "atomic":
+                    T.cuda.atomic_add(Out.ptr_to([i, at]), A[i, at])
                 elif how == "plain":
                     Out[i, at] = A[i, at] * 2.0
                 elif how == "on-data":
@@ -240,16 +242,17 @@ PROBES = named(
     *(partial(arithmetic, step, "float32", 1, 32, 2048) for step in ("exp2", "shuffle")),
     *(partial(strided, stride, 64 * MI // stride, 64 * MI) for stride in (8, 16, 32, 64)),
     *(partial(strided, stride, 8 * MI, MI) for stride in (1, 8, 16, 32, 33)),
-    *(partial(strided, stride, 32 * MI, 8192, 1, "ca") for stride in (0, 1, 2, 5, 9, 32, 33)),
-    *_each(strided, (2, 32 * MI, 8192, 2, "ca"), (4, 32 * MI, 8192, 4, "ca")),
-    *_each(strided, (0, 32 * MI, 8192, 4, "ca"), (33, 32 * MI, 32768, 1, "ca")),
-    *(partial(strided, stride, 32 * MI, 32768, 1, "ca") for stride in (16, 48, 64, 256, 1024)),
+    *(partial(strided, stride, 32 * MI, 8192, 1, "ca") for stride in (1, 2, 5, 9, 33)),
+    *_each(strided, (2, 32 * MI, 8192, 2, "ca")),
+    *_each(strided, (33, 32 * MI, 32768, 1, "ca")),
+    *(partial(strided, stride, 32 * MI, 32768, 1, "ca") for stride in (16, 48)),
     *(partial(strided, 33, 16 * MI, span * 1024, 1, "ca") for span in (48, 64, 96, 256)),
     *(partial(strided, 1057, 4 * MI, span * MI) for span in (2, 4, 8, 16, 64)),
     *(partial(strided, 1, 128 * MI, span * MI) for span in (4, 8, 16)),
+    *(partial(strided, stride, 2 * MI, MI // 4, 1, "cg", 16) for stride in (1, 8, 33)),
+    *(partial(fill, 2 * MI, 16, *how) for how in [(1, 1), (8, 1), (32, 1), (8, 4)]),
     *(partial(copy, size * MI // 16, 4) for size in (1, 4, 16, 32, 64, 128)),
     *(partial(local_arrays, 16, 64, scattered, 1056) for scattered in (False, True)),
-    *(partial(local_arrays, size, 0, False, 8192) for size in (8, 16, 64)),
     *(partial(fill, size * MI, size * 1024) for size in (1, 2, 8)),
     *(partial(sparse_fill, 32 * MI // stride, stride, "float32") for stride in (2, 8, 32)),
     *_each(sparse_fill, (MI, 2, "float32"), (16 * MI, 1, "int8"), (16 * MI, 1, "float16")),
@@ -272,7 +275,7 @@ PROBES = named(
             (32, 1, 0, 32, 8, "shared"),
         ]
     ),
-    *(partial(guarded, how, 256, 64) for how in (*_GUARDS, "long")),
+    *(partial(guarded, how, 256, 64) for how in (*_GUARDS, "long", "atomic")),
     *(partial(guarded, how, 8, 8192) for how in ("in-place", "sum", "copy", "long")),
     *(partial(clusters, size, 8192, 128, 0, 0) for size in (2, 4, 8)),
     *_each(clusters, (2, 2, 128, 100, 0), (4, 4, 128, 100, 1), (4, 1024, 128, 1, 0)),

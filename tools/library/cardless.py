@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from threading import Event
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -41,6 +42,7 @@ _ANSWERS = {
     "device": nullcontext(),
     **dict.fromkeys(("synchronize", "set_device", "empty_cache", "manual_seed_all")),
 }
+timing = Event()  # set while the makers' timer would run
 Launcher = Callable[[Any, list[Any]], None]  # takes a PrimFunc and its arguments
 
 
@@ -121,7 +123,11 @@ def _address(pointer: Any) -> int:
 
 
 def _call_once(implementations: dict[str, Any], *_: Any, **__: Any) -> dict[str, Any]:
-    next(call for name, call in implementations.items() if name.startswith("tir"))()
+    timing.set()
+    try:
+        next(call for name, call in implementations.items() if name.startswith("tir"))()
+    finally:
+        timing.clear()
     return {}
 
 

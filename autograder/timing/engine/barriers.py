@@ -4,7 +4,7 @@ from autograder.timing import script as columns
 from autograder.timing.card import Figures
 from autograder.timing.engine.agenda import push
 from autograder.timing.engine.compiling import compiled
-from autograder.timing.engine.units import serve, stall
+from autograder.timing.engine.units import hold, link, note, serve, stall
 from autograder.timing.script import Event, Script
 from autograder.timing.state import GROUPS, NAMED_BARRIERS, Activity, Record, Stage, State, Unit
 
@@ -30,10 +30,43 @@ def running_in_cluster(script: Script, state: State, first_cta: int) -> int:
 
 
 @compiled
-def settle(script: Script, state: State, cta: int, number: int, time: float) -> None:
-    """A barrier changed at `time`. If that completes its phase, wake its waiters."""
+def _blame(state: State, warp: Record, barrier: Record, since: float) -> None:
+    """If the warp had to wait, its chain of causes goes on from the last arrival's."""
+    if barrier.completed > since:
+        before = barrier.completed_link
+        warp.link = link(state, warp, before, warp.row, Activity.WAITING, barrier.completed)
+
+
+@compiled
+def _pass(state: State, warp: Record, barrier: Record, earliest: float) -> None:
+    """Wait for a phase whose end is known already."""
+    if barrier.completed > earliest:
+        _blame(state, warp, barrier, earliest)
+        note(state, warp, warp.row, Activity.WAITING, warp.time, barrier.completed)
+        warp.time = barrier.completed
+    else:
+        hold(state, warp, warp.row, Activity.WAITING, Activity.SIGNALLING, earliest)
+
+
+@compiled
+def _awaited(queue: int) -> Activity:
+    if queue == columns.MMAS:
+        return Activity.MULTIPLYING
+    if queue == columns.NEAR_ACCESSES:
+        return Activity.TMEM_ACCESS
+    return Activity.LOADING if queue == columns.COPIES else Activity.STORING
+
+
+@compiled
+def settle(
+    script: Script, state: State, warp: Record, cause: Activity, cta: int, number: int, time: float
+) -> None:
+    """`warp` changes a barrier at `time`. If that completes its phase, wake its waiters."""
     barrier = state.barriers[cta, number]
-    barrier.latest, needed = max(barrier.latest, time), barrier.count
+    needed = barrier.count
+    if time > barrier.latest:
+        barrier.latest = time
+        barrier.latest_link = link(state, warp, warp.link, warp.row, cause, time)
     if number == CLUSTER_BARRIER:
         needed = running_in_cluster(script, state, cta)
     elif number < 0 and needed == 0:
@@ -41,9 +74,11 @@ def settle(script: Script, state: State, cta: int, number: int, time: float) -> 
     if barrier.arrived > 0 and barrier.arrived >= needed and barrier.bytes == 0:
         barrier.phase += 1
         barrier.arrived, barrier.completed = 0, barrier.latest
+        barrier.completed_link = barrier.latest_link
         while barrier.first_waiter:
             waiter = state.warps[barrier.first_waiter - 1]
             barrier.first_waiter = waiter.next_waiter
+            _blame(state, waiter, barrier, waiter.since)
             push(state, max(waiter.since, barrier.completed), waiter.index)
 
 
@@ -74,6 +109,7 @@ def signal(
     owner, number = mbarrier_at(script, warp, address)
     barrier = state.barriers[owner, number]
     delay = card.mbarrier_latency + card.cluster_latency * (owner != warp.cta)
+    cause = Activity.SIGNALLING
     if kind == Event.DELIVER:
         barrier.bytes -= amount
         sent = serve(state, warp.sm, Unit.SM_OUT, 0, warp.time, amount / card.sm_store_rate)
@@ -81,11 +117,12 @@ def signal(
     elif kind == Event.ARRIVE_AFTER:
         barrier.arrived += amount
         when = max(warp.time + card.mbarrier_latency, state.unfinished[warp.index, detail])
+        cause = _awaited(detail) if when > warp.time + card.mbarrier_latency else cause
     else:
         barrier.arrived += amount
         barrier.bytes += detail
         when = warp.time + delay
-    settle(script, state, owner, number, when)
+    settle(script, state, warp, cause, owner, number, when)
 
 
 @compiled
@@ -96,8 +133,7 @@ def wait_for_phase(
     if barrier.phase & 1 == parity:
         _block(warp, barrier)
     else:
-        seen = max(warp.time + card.mbarrier_test_cycles, barrier.completed)
-        stall(script, state, warp, warp.row, Activity.WAITING, seen)
+        _pass(state, warp, barrier, warp.time + card.mbarrier_test_cycles)
 
 
 @compiled
@@ -111,7 +147,13 @@ def meet(
     when = when + card.barrier_latency + card.barrier_warp_cycles * (warps or script.warps)
     if waits:
         _block(warp, barrier)
-    settle(script, state, warp.cta, FIRST_NAMED + name, when)
+    settle(script, state, warp, Activity.SIGNALLING, warp.cta, FIRST_NAMED + name, when)
+
+
+@compiled
+def fence(state: State, card: Figures, warp: Record) -> None:
+    stored = state.unfinished[warp.index, columns.THREAD_STORES] - card.l2_latency
+    stall(state, warp, warp.row, max(warp.time, stored) + card.fence_cycles)
 
 
 @compiled
@@ -120,7 +162,8 @@ def arrive_in_cluster(script: Script, state: State, card: Figures, warp: Record)
     barrier = state.barriers[first_cta, CLUSTER_BARRIER]
     barrier.arrived += 1
     warp.cluster_phase = barrier.phase
-    settle(script, state, first_cta, CLUSTER_BARRIER, warp.time + card.cluster_latency)
+    when = warp.time + card.cluster_latency / 2  # one way
+    settle(script, state, warp, Activity.SIGNALLING, first_cta, CLUSTER_BARRIER, when)
 
 
 @compiled
@@ -129,7 +172,7 @@ def wait_in_cluster(script: Script, state: State, warp: Record) -> None:
     if barrier.phase == warp.cluster_phase:
         _block(warp, barrier)
     else:
-        stall(script, state, warp, warp.row, Activity.WAITING, barrier.completed)
+        _pass(state, warp, barrier, warp.time)
 
 
 @compiled
@@ -142,9 +185,9 @@ def commit_group(state: State, warp: Record, last_queue: int) -> None:
 
 
 @compiled
-def drain(script: Script, state: State, warp: Record, queue: int, pending: int) -> None:
+def drain(state: State, warp: Record, queue: int, pending: int) -> None:
     group = (state.commits[warp.index, queue] - 1 - min(pending, GROUPS - 1)) % GROUPS
     done = state.groups[warp.index, queue, group]
     if queue == columns.NEAR_ACCESSES:  # which are in no groups
         done = state.unfinished[warp.index, queue]
-    stall(script, state, warp, warp.row, Activity.WAITING, done)
+    hold(state, warp, warp.row, Activity.WAITING, _awaited(queue), done)

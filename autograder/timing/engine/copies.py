@@ -6,12 +6,10 @@ from autograder.timing import script as columns
 from autograder.timing.card import Figures
 from autograder.timing.engine.barriers import mbarrier_at, settle
 from autograder.timing.engine.compiling import compiled
-from autograder.timing.engine.memory import cross_to_hbm, cross_to_l2, l2_entry, touch
-from autograder.timing.engine.units import note, serve
+from autograder.timing.engine.l2 import cross_to_l2, l2_entry, read_from_hbm, touch, write_back
+from autograder.timing.engine.units import finish_at, link, note, serve
 from autograder.timing.script import LINE_BYTES, Script
 from autograder.timing.state import Activity, Record, State, Unit
-
-SHARING_WINDOW = 800  # cycles within which SMs that ask for one line share its delivery
 
 
 @compiled
@@ -28,18 +26,25 @@ def _move_box(
     offsets = script.box_offsets[box[columns.FIRST] : box[columns.LAST]]
     piece, weight = box[columns.PIECE_BYTES], box[columns.WEIGHT]
     sectors = (1 << (piece + 31 >> 5)) - 1
+    reduces = box[columns.REDUCES] > 0
+    cost = card.l2_atomic_bytes / 32 if reduces else card.l2_write_cost if writes else 1.0
     l2_size = hbm_size = 0.0
     for offset in offsets:
         at = address + offset
-        hbm_size += touch(state, card, at >> 7, sectors << (at >> 5 & 3) & 15, weight, writes)
+        touched = sectors << (at >> 5 & 3) & 15
+        hbm_size += touch(
+            state, card, warp, at >> 7, touched, weight, reduces or not writes, writes
+        )
         entry = l2_entry(state, at >> 7)
         together = entry.asked > warp.time and not writes
-        entry.asked = entry.asked if together else warp.time + SHARING_WINDOW
-        l2_size += piece * weight * (card.l2_shared_cost if together else 1.0)
-    lateness = np.log2(max(hbm_size / LINE_BYTES, 1.0))
+        entry.asked = entry.asked if together else warp.time + card.l2_sharing_cycles
+        l2_size += piece * weight * (card.l2_shared_cost if together else cost)
+    size, lateness = float(box[columns.BYTES]), np.log2(max(hbm_size / LINE_BYTES, 1.0))
     done = max(
-        cross_to_l2(state, card, warp, box[columns.BYTES], l2_size, writes) + card.tma_l2_latency,
-        cross_to_hbm(state, card, warp.time, hbm_size, lateness, writes),
+        cross_to_l2(state, card, warp, size, 0.0, l2_size, writes) + card.tma_l2_latency,
+        write_back(state, card, warp.time, hbm_size)
+        if writes
+        else read_from_hbm(state, card, warp.time, hbm_size, lateness),
     )
     done += card.tma_issue_cycles + card.tma_latency
     ready = done
@@ -74,7 +79,7 @@ def _land_box(
                 sm, cycles = warp.sm - warp.rank + rank, size / card.sm_load_rate
                 landed = max(done, serve(state, sm, Unit.SM_IN, 0, warp.time, cycles))
             state.barriers[target, number].bytes -= size
-            settle(script, state, target, number, landed)
+            settle(script, state, warp, Activity.LOADING, target, number, landed)
 
 
 @compiled
@@ -94,7 +99,10 @@ def copy_box(
         sent = state.free[warp.sm, Unit.SM_OUT.value, 0] + card.tma_latency
         state.unfinished[warp.index, columns.STORES_READ] = max(sent, done - card.l2_latency)
         state.unfinished[warp.index, columns.STORES_DONE] = done
+        finish_at(state, warp, done, warp.row)
     else:
         _land_box(script, state, card, warp, box, signal, done)
-    note(state, warp, warp.row, Activity.STORING if writes else Activity.LOADING, warp.time, done)
+    activity = Activity.STORING if writes else Activity.LOADING
+    note(state, warp, warp.row, activity, warp.time, done)
     warp.time += card.tma_issue_cycles
+    warp.link = link(state, warp, warp.link, warp.row, activity, warp.time)

@@ -26,10 +26,12 @@ def _play_event(script: Script, state: State, card: Figures, warp: Record) -> fl
     b = _operand(script, warp, columns.B)
     c = _operand(script, warp, columns.C)
     issued = warp.time
-    if Event.GLOBAL_LOAD <= kind <= Event.COPY_ASYNC:
-        return memory.access_global(script, state, card, warp, kind, a, b, c)
+    if kind == Event.GLOBAL_LOAD or kind == Event.COPY_ASYNC:
+        return memory.load(script, state, card, warp, kind == Event.COPY_ASYNC, a, b, c)
+    if kind == Event.GLOBAL_STORE or kind == Event.ATOMIC:
+        return memory.store(script, state, card, warp, kind == Event.ATOMIC, a, b, c)
     if kind == Event.SHARED:
-        return units.access_shared(script, state, card, warp, a, b)
+        return units.access_shared(state, card, warp, a, b)
     if kind == Event.TMEM:
         return units.access_tensor_memory(state, card, warp, a)
     if kind == Event.MMA_SYNC:
@@ -41,7 +43,7 @@ def _play_event(script: Script, state: State, card: Figures, warp: Record) -> fl
     elif kind == Event.COMMIT:
         barriers.commit_group(state, warp, a)
     elif kind == Event.DRAIN:
-        barriers.drain(script, state, warp, a, b)
+        barriers.drain(state, warp, a, b)
     elif kind == Event.INITIALISE:
         barriers.initialise(script, state, warp, a, b)
     elif Event.ARRIVE <= kind <= Event.DELIVER:
@@ -51,9 +53,17 @@ def _play_event(script: Script, state: State, card: Figures, warp: Record) -> fl
     elif kind == Event.MEET:
         barriers.meet(script, state, card, warp, a, b, c)
     elif kind == Event.CLUSTER_ARRIVE:
+        if a:
+            barriers.fence(state, card, warp)
         barriers.arrive_in_cluster(script, state, card, warp)
     elif kind == Event.CLUSTER_WAIT:
         barriers.wait_in_cluster(script, state, warp)
+    elif kind == Event.FENCE:
+        barriers.fence(state, card, warp)
+    elif kind == Event.LOCAL:
+        memory.access_local(state, card, warp, a, b, c)
+    elif kind == Event.GRID_WAIT and not state.totals.prologue:
+        state.totals.prologue = warp.time
     return issued
 
 
@@ -84,9 +94,8 @@ def _advance(script: Script, state: State, card: Figures, warp: Record, slowdown
             if not agenda.is_ahead(state, warp):
                 units.work_one_slice(script, state, card, warp, slowdown)
         elif warp.stage == Stage.BLOCKED.value:
-            woken, warp.time = warp.time, warp.since
-            units.stall(script, state, warp, warp.row, Activity.WAITING, woken)
-            _end_row(script, state, warp, woken)
+            units.note(state, warp, warp.row, Activity.WAITING, warp.since, warp.time)
+            _end_row(script, state, warp, warp.time)
         else:
             result_time = _play_event(script, state, card, warp)
             if warp.stage == Stage.BLOCKED.value:

@@ -1,148 +1,172 @@
-"""Global memory: L1, the paths between the SMs and L2, L2 itself and HBM."""
+"""A warp's own loads, stores and atomics in global and local memory, and L1."""
 
 import numpy as np
 
 from autograder.timing import script as columns
 from autograder.timing.card import Figures
 from autograder.timing.engine.compiling import compiled
-from autograder.timing.engine.units import serve, stall
-from autograder.timing.script import Event, Script
-from autograder.timing.state import L1_LINES, Activity, Record, State, Unit
+from autograder.timing.engine.l2 import (
+    cross_to_l2,
+    l2_entry,
+    read_from_hbm,
+    sector_count,
+    touch,
+    write_back,
+)
+from autograder.timing.engine.units import access_shared, finish_at, serve, stall
+from autograder.timing.script import LINE_SHIFT, REPEATS_SHIFT, Script
+from autograder.timing.state import L1_WAYS, Record, State, Unit
 
-BACKLOG = 600  # cycles of queued requests at which a unit stops taking more
-LOAD_WINDOW = 2000  # cycles over which HBM's load is averaged
-HIGHEST_LOAD = 0.8  # beyond it, the queue in front of HBM as a whole takes over
+SLICE_LINES = 4  # neighbouring lines that lie in one slice of L2
 # How late each line is from HBM: Gumbel quantiles, so that the latest of n averages log2(n)
 _LATENESS = -(np.log(-np.log((np.arange(256) + 0.5) / 256)) + np.euler_gamma) / np.log(2)
-_BIT_COUNTS = 0x4332322132212110  # of the numbers 0 to 15, a nibble each
 _SCRAMBLE = 0x9E3779B1
 
 
 @compiled
-def sector_count(sectors: int) -> int:
-    return _BIT_COUNTS >> 4 * sectors & 15
+def _l1_entry(state: State, warp: Record, line: int) -> Record:
+    """A line's place in L1. If it has none, it takes its set's least recently used."""
+    number, chosen = ((line * _SCRAMBLE & 0xFFFFFFFF) * state.l1.shape[1]) >> 32, 0
+    for way in range(L1_WAYS):
+        if state.l1[warp.sm, number, way].line == line:
+            chosen = way
+            break
+        if state.l1[warp.sm, number, way].used < state.l1[warp.sm, number, chosen].used:
+            chosen = way
+    entry = state.l1[warp.sm, number, chosen]
+    if entry.line != line:
+        entry.line, entry.sectors, entry.ready = line, 0, 0.0
+    entry.used = warp.time
+    return entry
 
 
 @compiled
-def l2_entry(state: State, line: int) -> Record:
-    return state.lines[min(max(line, 0), len(state.lines) - 1)]
+def _through_l1(script: Script, state: State, card: Figures, warp: Record, pattern: int) -> float:
+    lines, passes = script.pattern_lines[pattern, 0], script.pattern_lines[pattern, 33]
+    cycles = (passes + card.l1_split_cycles * (lines > passes)) * card.wavefront_cycles
+    return serve(state, warp.sm, Unit.SHARED_PORT, 0, warp.time, cycles)
 
 
 @compiled
-def touch(state: State, card: Figures, line: int, sectors: int, weight: int, writes: bool) -> float:
-    """Bring sectors into L2, and give the bytes that this moves to or from HBM."""
-    entry, totals = l2_entry(state, line), state.totals
-    if totals.filled - entry.stamp > card.l2_bytes:
-        entry.valid = entry.dirty = 0
-    absent = sectors & ~entry.valid
-    moved = sectors & ~entry.dirty if writes else absent
-    totals.filled += 32 * weight * sector_count(absent)
-    entry.stamp, entry.valid = totals.filled, entry.valid | sectors
-    entry.dirty |= sectors * writes
-    return 32.0 * weight * sector_count(moved)
-
-
-@compiled
-def cross_to_l2(
-    state: State, card: Figures, warp: Record, size: float, l2_size: float, writes: bool
-) -> float:
-    """When `size` bytes, which cost L2 as much as `l2_size`, have crossed to or from the SM."""
-    port = Unit.SM_OUT if writes else Unit.SM_IN
-    cycles = size / (card.sm_store_rate if writes else card.sm_load_rate)
-    # The first bytes are on their way while the last are still being asked for.
-    own = serve(state, warp.sm, port, 0, warp.time, cycles) - min(cycles, card.l2_latency)
-    shared = serve(state, 0, Unit.L2, 0, warp.time, l2_size / card.l2_rate)
-    if not writes:
-        state.totals.l2_read += size
-    return max(own, shared) + card.l2_latency
-
-
-@compiled
-def cross_to_hbm(
-    state: State, card: Figures, time: float, size: float, lateness: float, writes: bool
-) -> float:
-    """When a read from HBM has reached the SM, or when a write no longer holds the SM up."""
-    if size == 0:
-        return 0.0
-    totals = state.totals
-    totals.hbm_bytes += size
-    cycles = size / card.hbm_rate * (card.hbm_write_cost if writes else 1.0)
-    served = serve(state, 0, Unit.HBM, 0, time, cycles)
-    faded = max(0.0, 1 - max(0.0, time - totals.hbm_load_at) / LOAD_WINDOW)
-    totals.hbm_load = totals.hbm_load * faded + cycles / LOAD_WINDOW
-    totals.hbm_load_at = max(time, totals.hbm_load_at)
-    if writes:
-        return served - 2 * BACKLOG
-    totals.l2_missed += size
-    # Requests fall unevenly on banks, so they queue well before HBM as a whole is full.
-    load = min(totals.hbm_load, HIGHEST_LOAD)
-    served = max(served, time + card.hbm_queueing * load / (1 - load))
-    return served + card.hbm_latency + card.hbm_spread * lateness
-
-
-@compiled
-def _l1_way(line: int) -> int:
-    return (line * _SCRAMBLE >> 16) % L1_LINES
-
-
-@compiled
-def _keep_in_l1(state: State, sm: int, line: int, sectors: int) -> tuple[int, float]:
-    """The sectors that L1 lacked, and when those that it held are in."""
-    way = _l1_way(line)
-    held = state.l1[sm, way] & 15 if state.l1[sm, way] >> 4 == line else 0
-    state.l1[sm, way] = line << 4 | held | sectors
-    return sectors & ~held, state.l1_ready[sm, way] * (held > 0)
-
-
-@compiled
-def access_global(
+def load(
     script: Script,
     state: State,
     card: Figures,
     warp: Record,
-    kind: int,
+    copies: bool,
+    first_line: int,
+    pattern: int,
+    cached: int,
+) -> float:
+    """A load or a `cp.async`. Gives the time at which its data is in."""
+    items = script.pattern_lines[pattern, 1 : script.pattern_lines[pattern, 0] + 1]
+    accepted = _through_l1(script, state, card, warp, pattern)
+    loaded, lateness, lines = accepted + card.l1_latency, _LATENESS[0], 0
+    size = l2_size = hbm_size = 0.0
+    for item in items:
+        line, sectors = first_line + (item >> LINE_SHIFT), item & 15
+        if cached:
+            held = _l1_entry(state, warp, line)
+            sectors, held.sectors = sectors & ~held.sectors, held.sectors | sectors
+            loaded = max(loaded, held.ready)
+        if sectors:
+            hbm_size += touch(state, card, warp, line, sectors, 1, True, False)
+            lateness = max(lateness, _LATENESS[line * _SCRAMBLE >> 24 & 255])
+            lines += 1
+            size += 32.0 * sector_count(sectors)
+            l2_size += max(32.0 * sector_count(sectors), card.l2_request_bytes)
+    if lines:
+        arrival = max(
+            cross_to_l2(state, card, warp, size, lines * card.sm_request_cycles, l2_size, False),
+            read_from_hbm(state, card, warp.time, hbm_size, lateness),
+            accepted + card.l2_latency,
+        )
+        for item in items:
+            line = first_line + (item >> LINE_SHIFT)
+            entry = l2_entry(state, line)
+            entry.ready = max(entry.ready, arrival * (hbm_size > 0))
+            loaded = max(loaded, arrival, entry.ready)
+            if cached:
+                _l1_entry(state, warp, line).ready = loaded
+    if copies:
+        queue = warp.index, columns.COPIES
+        state.unfinished[queue] = max(state.unfinished[queue], loaded)
+    stall(state, warp, warp.row, accepted - card.backlog_cycles)
+    return loaded
+
+
+@compiled
+def _store_cost(card: Figures, lines: int, sectors: int, partial: int) -> float:
+    if partial:
+        return card.l2_partial_line_bytes * lines + card.l2_partial_sector_bytes * sectors
+    return 32.0 * sectors * card.l2_write_cost
+
+
+@compiled
+def _sending_cycles(card: Figures, lines: int, size: float, partial: int) -> float:
+    """A line that is written in part has a mask to send as well."""
+    return size / card.sm_store_rate + lines * card.sm_request_cycles * (partial > 0)
+
+
+@compiled
+def _take_turn(
+    state: State, card: Figures, time: float, line: int, item: int, floats: int
+) -> float:
+    """When an atomic on a line is done. Those on one slice, and on one word, go one at a time."""
+    word, first = l2_entry(state, line), l2_entry(state, line - line % SLICE_LINES)
+    repeats = item >> REPEATS_SHIFT & 63
+    cycles = repeats * sector_count(item & 15) * card.atomic_cycles
+    first.slice_free = max(first.slice_free, time) + cycles
+    word.word_free = max(word.word_free, time) + repeats * floats * card.float_atomic_cycles
+    return max(first.slice_free, word.word_free)
+
+
+@compiled
+def store(
+    script: Script,
+    state: State,
+    card: Figures,
+    warp: Record,
+    atomic: bool,
     first_line: int,
     pattern: int,
     flagged: int,
 ) -> float:
-    """A warp's load, store or `cp.async`. Gives the time at which a load's data is in."""
-    writes = kind == Event.GLOBAL_STORE
-    cached, partial = flagged and not writes, flagged and writes
+    """A store or an atomic. Gives the time at which an atomic's result is back."""
     items = script.pattern_lines[pattern, 1 : script.pattern_lines[pattern, 0] + 1]
-    passes = script.pattern_lines[pattern, 33]
-    accepted = serve(state, warp.sm, Unit.SHARED_PORT, 0, warp.time, passes)
-    loaded, lateness = accepted + card.l1_latency, _LATENESS[0]
-    size = l2_size = hbm_size = 0.0
+    accepted = _through_l1(script, state, card, warp, pattern)
+    size = l2_size = fetched = 0.0
     for item in items:
-        line, sectors = first_line + (item >> 4), item & 15
-        if cached:
-            sectors, held_from = _keep_in_l1(state, warp.sm, line, sectors)
-            loaded = max(loaded, held_from)
-        if sectors:
-            hbm_size += touch(state, card, line, sectors, 1, writes)
-            lateness = max(lateness, _LATENESS[line * _SCRAMBLE >> 24 & 255])
-            count = sector_count(sectors)
-            size += 32.0 * count
-            partial_size = card.l2_partial_line_bytes + card.l2_partial_sector_bytes * count
-            l2_size += partial_size if partial else 32.0 * count
-    if size:
-        arrival = max(
-            cross_to_l2(state, card, warp, size, l2_size, writes),
-            cross_to_hbm(state, card, warp.time, hbm_size, lateness, writes),
-            accepted + card.l2_latency,
-        )
-        if writes:
-            accepted = max(accepted, arrival - card.l2_latency)
-            state.totals.end = max(state.totals.end, arrival)
-        else:
-            for item in items:
-                line = first_line + (item >> 4)
-                entry = l2_entry(state, line)
-                entry.ready = max(entry.ready, arrival * (hbm_size > 0))
-                loaded = max(loaded, arrival, entry.ready)
-                state.l1_ready[warp.sm, _l1_way(line)] = loaded
-    if kind == Event.COPY_ASYNC:
-        copies = warp.index, columns.COPIES
-        state.unfinished[copies] = max(state.unfinished[copies], loaded)
-    stall(script, state, warp, warp.row, Activity.MEMORY, accepted - BACKLOG)
-    return loaded
+        line, count = first_line + (item >> LINE_SHIFT), sector_count(item & 15)
+        reads = atomic or (flagged > 0 and l2_entry(state, line).gapped > 0)
+        fetched += touch(state, card, warp, line, item & 15, 1, reads, True)
+        if atomic:
+            count *= item >> REPEATS_SHIFT & 63
+            accepted = max(accepted, _take_turn(state, card, warp.time, line, item, flagged))
+        size += 32.0 * count
+        l2_size += card.l2_atomic_bytes * count if atomic else _store_cost(card, 1, count, flagged)
+    sending = _sending_cycles(card, len(items), size, flagged or atomic)
+    arrival = max(
+        cross_to_l2(state, card, warp, size, sending, l2_size, True),
+        read_from_hbm(state, card, warp.time, fetched * atomic, 0.0),
+        write_back(state, card, warp.time, fetched * (not atomic)),
+        accepted + card.l2_latency,
+    )
+    queue = warp.index, columns.THREAD_STORES
+    state.unfinished[queue] = max(state.unfinished[queue], arrival)
+    finish_at(state, warp, arrival, warp.row)
+    stall(state, warp, warp.row, arrival - card.l2_latency - card.backlog_cycles)
+    return arrival
+
+
+@compiled
+def access_local(
+    state: State, card: Figures, warp: Record, lines: int, sectors: int, partial: int
+) -> None:
+    """Reads are taken to hit in L1. Writes go through it to L2."""
+    access_shared(state, card, warp, lines, 0)
+    if sectors:
+        cost = _store_cost(card, lines, sectors, partial)
+        sending = _sending_cycles(card, lines, 32.0 * sectors, partial)
+        arrival = cross_to_l2(state, card, warp, 32.0 * sectors, sending, cost, True)
+        stall(state, warp, warp.row, arrival - card.l2_latency - card.backlog_cycles)

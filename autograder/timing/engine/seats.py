@@ -1,6 +1,5 @@
 """Clusters take seats on the SMs in launch order, and leave them when their last warp ends."""
 
-from autograder.timing import script as columns
 from autograder.timing.card import Figures
 from autograder.timing.engine.agenda import push
 from autograder.timing.engine.barriers import (
@@ -10,9 +9,9 @@ from autograder.timing.engine.barriers import (
     settle,
 )
 from autograder.timing.engine.compiling import compiled
-from autograder.timing.engine.units import serve
+from autograder.timing.engine.units import finish_at, link, serve
 from autograder.timing.script import Script
-from autograder.timing.state import Record, Stage, State, Unit
+from autograder.timing.state import Activity, Record, Stage, State, Unit
 
 
 @compiled
@@ -41,6 +40,7 @@ def launch(script: Script, state: State, card: Figures, seat: int, time: float) 
     for place in range(per_cluster):
         warp = state.warps[seat * per_cluster + place]
         warp.cluster, warp.row, warp.stage = cluster, script.starts[place], Stage.WORKING.value
+        warp.link = link(state, warp, state.totals.last_link, warp.row, Activity.STARTING, begin)
         push(state, begin, warp.index)
 
 
@@ -49,8 +49,9 @@ def retire(script: Script, state: State, warp: Record) -> bool:
     """End a warp, which barriers no longer wait for. Gives whether its seat is now empty."""
     first_cta = warp.cta - warp.rank
     state.running[warp.cta] -= 1
-    stored = state.unfinished[warp.index, columns.STORES_DONE]
-    state.totals.end = max(state.totals.end, warp.time, stored)
-    settle(script, state, warp.cta, FIRST_NAMED, warp.time)
-    settle(script, state, first_cta, CLUSTER_BARRIER, warp.time)
+    finish_at(state, warp, warp.time, -1)
+    if warp.traced and warp.time >= state.links[state.totals.last_link].end:
+        state.totals.last_link = warp.link
+    settle(script, state, warp, Activity.SIGNALLING, warp.cta, FIRST_NAMED, warp.time)
+    settle(script, state, warp, Activity.SIGNALLING, first_cta, CLUSTER_BARRIER, warp.time)
     return running_in_cluster(script, state, first_cta) == 0
