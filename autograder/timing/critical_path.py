@@ -48,11 +48,11 @@ def _table(kinds: dict, size: int) -> np.ndarray:
     return np.array([KINDS.index(kinds.get(key, "barriers")) for key in range(size)])
 
 
-def ends_elsewhere(state: State, cycles: float) -> bool:
+def ends_elsewhere(state: State) -> bool:
     """Whether a warp that was not traced runs on for long after the traced ones."""
     traced_end = state.links[state.totals["last_link"]]["end"]
     last = state.warps[state.totals["last_warp"]]
-    return bool(traced_end < 0.7 * cycles and state.totals["last_row"] < 0 and not last["traced"])
+    return bool(traced_end < 0.7 * last["time"] and not last["traced"])
 
 
 def critical_path(script: Script, state: State) -> Path:

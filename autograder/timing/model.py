@@ -172,7 +172,7 @@ def play(
     estimate.trace = survey.trace
     estimate.prologue_seconds = float(totals["prologue"] / clock)
     traced = state
-    if critical_path.ends_elsewhere(state, cycles):
+    if critical_path.ends_elsewhere(state):
         traced = run(state.warps[totals["last_warp"]]["cta"] // script.ctas)
     path = critical_path.critical_path(script, traced)
     explanation.explain(estimate, survey, script, state, path, cycles, float(clock))

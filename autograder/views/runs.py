@@ -118,7 +118,7 @@ def profile(estimate: Estimate, reference: Reference | None = None) -> Markup:
     return join(
         [
             tag("p", time, f": {', '.join(rates)}.", rival, " ", _roofline(estimate)),
-            tag("p", prose(estimate.limit)),
+            tag("p", prose(f"{estimate.limit} {estimate.caution}".rstrip())),
             timeline.render(estimate, spans) if estimate.timeline else None,
             _utilisation(estimate, reference),
             by_line(estimate.usage),

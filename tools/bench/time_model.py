@@ -1,51 +1,67 @@
 """The time model against times measured on a Hopper card and times published for the B200."""
 
+import json
 from statistics import mean, median
 from typing import Any
 
 from tools.bench import DOCS, markdown_table
-from tools.timing.rows import errors, misordered
+from tools.timing.rows import Row, errors
 
 TITLE = "The time model against real times"
 
 _SETS = {
-    "held_out": "H200, measured, not fitted",
-    "seen": "H200, measured, seen while fitting",
-    "fitted": "H200, measured, fitted",
-    "baseline": "B200, tirx-kernels, not fitted",
-    "designs": "B200, the seven GEMM designs",
+    "set_aside": "H100, everyday families set aside",
+    "predicted": "B200, tirx-kernels, the predicted half",
+    "answers": "H100, right answers of different speeds",
+    "everyday": "Calibration: H100, everyday families",
+    "probes": "Calibration: H100, probes",
+    "h100": "Calibration: H100, copies and GEMMs",
+    "h200": "Calibration: H200, copies and GEMMs",
+    "learned": "Calibration: B200, tirx-kernels, the other half",
+    "designs": "Calibration: B200, the seven GEMM designs",
 }
 
 
 def run() -> dict[str, Any]:
-    from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
+    from tools.timing.answers import answer_rows
     from tools.timing.measured import hopper_rows
-    from tools.timing.published import baseline_rows, design_rows
+    from tools.timing.published import design_rows
 
     return {
-        "version": 1,
+        "version": 2,
+        **{part: hopper_rows(part) for part in ("set_aside", "everyday", "probes")},
+        **{gpu.lower(): hopper_rows("times", gpu) for gpu in ("H100", "H200")},
+        "answers": answer_rows(),
         "designs": design_rows(),
-        "baseline": baseline_rows(),
-        "fitted": hopper_rows(FITTED),
-        "seen": hopper_rows(SEEN),
-        "held_out": hopper_rows(HELD_OUT),
     }
 
 
+def _sets(result: dict[str, Any]) -> dict[str, list[Row]]:
+    """With the library's workloads, which `tools.timing.library` models apart from the rest."""
+    workloads = json.loads((DOCS / "results" / "b200_workloads.json").read_bytes()).values()
+    modelled = [row for row in workloads if "modelled" in row]
+    result = result | {
+        "predicted": [row for row in modelled if row["predicted"]],
+        "learned": [row for row in modelled if not row["predicted"]],
+    }
+    return {title: result[key] for key, title in _SETS.items() if result.get(key)}
+
+
 def table(result: dict[str, Any]) -> str:
-    summary = []
-    for key, title in _SETS.items():
-        rows = result[key]
-        spread = (f"{statistic(errors(rows)):.1%}" for statistic in (mean, median, max))
-        summary.append([title, len(rows), *spread, len(misordered(rows))])
-    headings = ("Set", "Kernels", "Mean error", "Median", "Worst", "Misordered pairs")
+    summary = [
+        [title, len(rows), *(f"{statistic(errors(rows)):.1%}" for statistic in (mean, median, max))]
+        for title, rows in _sets(result).items()
+    ]
+    gaps = [abs(row["modelled_score"] - row["real_score"]) for row in result["answers"]]
     return "\n\n".join(
         [
-            "[The time model](time-model.md) describes the sets, and `results/time_model.json` has "
-            "every kernel. A pair is misordered if its real times differ by 15% and the model puts "
-            "it the other way round. B200 times are other people's published figures.",
+            "[The time model](time-model.md) describes the sets. `results/time_model.json` and "
+            "`results/b200_workloads.json` have every kernel. B200 times are other people's "
+            "published figures.",
             "![Modelled against real times](time-model.svg)",
-            markdown_table(headings, summary),
+            markdown_table(("Set", "Kernels", "Mean error", "Median", "Worst"), summary),
+            f"Of the {len(gaps)} answers, {sum(round(gap, 2) <= 0.1 for gap in gaps)} get a speed "
+            f"score within a tenth of what the card gives them. The widest gap is {max(gaps):.2f}.",
         ]
     )
 
@@ -59,8 +75,8 @@ def draw(result: dict[str, Any]) -> None:
     axes.set(xlabel="Real time, µs (dashed: ±25%)", ylabel="Modelled time, µs")
     for factor, style in ((1, "-"), (1.25, "--"), (0.75, "--")):
         axes.axline((10, 10 * factor), (100, 100 * factor), color="grey", lw=0.7, ls=style)
-    for (key, title), marker in zip(_SETS.items(), "os^vD+x", strict=False):
-        real, modelled = ([row[time] for row in result[key]] for time in ("real", "modelled"))
+    for (title, rows), marker in zip(_sets(result).items(), "os^.+x12v", strict=False):
+        real, modelled = ([row[time] for row in rows] for time in ("real", "modelled"))
         axes.plot(real, modelled, marker, ms=5, fillstyle="none", label=title)
     axes.legend(fontsize="small")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": TITLE}):

@@ -11,10 +11,13 @@ from autograder.compiler.quick_parser import speed_up_parser
 from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
 from tests.evidence import expressions
+from tests.evidence import everyday
 from tests.evidence.access_patterns import PATTERNS
+from tests.evidence.engine_probes import ENGINE_PROBES
 from tests.evidence.hopper_forms import FORMS
 from tests.evidence.instruction_kernels import CASES
-from tests.evidence.timed_sets import FITTED, HELD_OUT, SEEN
+from tests.evidence.timed_sets import COURSE_KINDS, FITTED
+from tests.evidence.unit_probes import PROBES
 
 ARCH = "sm_90a"
 
@@ -43,10 +46,17 @@ def evaluating(batch: list[Any]) -> tuple[Any, list[Any]]:
     return with_input(partial(expressions.kernel_of, batch), expressions.arguments_of(batch)[0])
 
 
+def _each(make: Callable[..., Any], builders: dict[str, Any]) -> dict[str, Callable[[], Any]]:
+    return {name: partial(make, builder) for name, builder in builders.items()}
+
+
 PARTS = {
     "forms": {name: partial(with_input, *form[:2]) for name, form in FORMS.items()},
     "expressions": {name: partial(evaluating, b) for name, b in expressions.BATCHES.items()},
-    "times": {name: partial(built, b) for name, b in (FITTED | SEEN | HELD_OUT).items()},
+    "times": _each(built, FITTED | COURSE_KINDS),
+    "probes": _each(built, PROBES | ENGINE_PROBES),
+    "everyday": _each(everyday.with_arguments, everyday.CALIBRATION),
+    "set_aside": _each(everyday.with_arguments, everyday.SET_ASIDE),
     "instructions": {name: partial(with_inputs, name) for name in CASES},
     "counters": {name: partial(built, b) for name, b in PATTERNS.items()},
 }
