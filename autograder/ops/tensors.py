@@ -30,7 +30,7 @@ def described(argument: Any) -> Hashable:
     if isinstance(argument, np.ndarray | list):
         kind = type(argument).__name__
         raise fault("bad-arguments", f"An op takes torch's tensors and scalars, not a {kind}.")
-    return type(argument), argument
+    return argument.__class__, argument
 
 
 def device_of(arguments: Sequence[Any]) -> torch.device:

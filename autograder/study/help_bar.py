@@ -60,7 +60,7 @@ def on_screen(request: Request) -> Iterator[Path]:
     """A file with the text of the notebook as the student sees it, saved or not."""
     if not request.get("cells"):
         raise CommandError("This button needs JupyterLab.")
-    unrun = {"outputs": [], "execution_count": None}
+    unrun: dict[str, Any] = {"outputs": [], "execution_count": None}
     cells = [cell | unrun if cell["cell_type"] == "code" else cell for cell in request["cells"]]
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     document = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}

@@ -28,7 +28,7 @@ how they were made.
 def bench(options: argparse.Namespace) -> None:
     names = [] if options.tables else options.names or ["checks"]
     runnable = [name for name in _names() if hasattr(_module(name), "run")]
-    subjects = []
+    subjects: list[str] = []
     if names and names[0] in runnable and hasattr(_module(names[0]), "SUBJECTS"):
         names, subjects = names[:1], names[1:]
     for name in set(names) - set(runnable):

@@ -72,7 +72,7 @@ def mixed_class(students: int, folder: Path) -> Figures:
     expected = generate(classroom, students)
     conflict = "(64, 65)", "(64, 64)"
     slow = check(TRANSPOSE, load_answers(lesson_of(ADD).path, edits=[conflict])[TRANSPOSE]).score
-    kernels = dict.fromkeys(expected, (0, 0))
+    kernels: dict[str, tuple[float, float]] = dict.fromkeys(expected, (0, 0))
     for number, student in enumerate(list(expected)[::15]):
         work = Work(classroom, student, KERNELS).solve()
         if number % 2:
