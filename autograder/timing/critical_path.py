@@ -56,6 +56,9 @@ def ends_elsewhere(state: State) -> bool:
 
 
 def critical_path(script: Script, state: State) -> Path:
+    if not len(script.rows):  # a kernel with no effect
+        none = np.zeros(0, np.int64)
+        return Path(np.zeros(0), none, none, none, np.zeros(0, bool))
     totals, chain = state.totals, []
     before, at = state.links["before"][: totals["links"] + 1].tolist(), int(totals["last_link"])
     while at:

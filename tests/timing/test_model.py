@@ -73,7 +73,8 @@ def test_a_chase_follows_the_real_pointers_and_leaves_them_unchanged():
     kernel, (ring, out) = kernels.chase(256, 256)
     round_the_ring = modelled(kernel, ring, out)
     on_the_spot = modelled(kernel, np.zeros_like(ring), out)
-    assert round_the_ring.hbm_bytes > 256 * 32 > 100 * on_the_spot.hbm_bytes
+    assert round_the_ring.hbm_bytes > 256 * 64  # no read of HBM is smaller
+    assert on_the_spot.hbm_bytes == 64 + 32  # one read, and the sector of the result
     assert round_the_ring.seconds > 1.5 * on_the_spot.seconds
     assert not out.any()
 
