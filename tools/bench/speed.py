@@ -31,8 +31,6 @@ def run() -> dict[str, Any]:
             simulate,
             partial(makers_attention, 512, 20, 20, False),
         ),
-        "`simulate`, tirx-kernels' NVFP4 GEMM, 512³": (simulate, partial(_nvfp4, 512)),
-        "`simulate`, that at 5120 x 512 x 512": (simulate, partial(_nvfp4, 5120)),
         "`estimate`, warp-specialised GEMM, 4096³": (estimate, partial(_cube, 4096)),
         "`estimate`, the same at 8192³": (estimate, partial(_cube, 8192)),
         "`estimate`, tirx-kernels' GEMM, 8192³": (estimate, partial(makers_gemm, "fp16", 8192)),
@@ -53,17 +51,6 @@ def _gemm(m: int, n: int, k: int) -> tuple[Any, list[np.ndarray]]:
     shapes = (m, k), (n, k), (m, n)
     arguments = [generator.standard_normal(shape).astype(np.float16) for shape in shapes]
     return reference_kernel("gemm.deep_ring", {"M": m, "N": n, "K": k}), arguments
-
-
-def _nvfp4(m: int) -> tuple[Any, list[Any]]:
-    from tools.library.cardless import without_a_card
-    from tools.library.cases.gemms import NVFP4
-    from tools.library.families import module_of
-
-    launches = []
-    with without_a_card(lambda *launch: launches.append(launch)):
-        NVFP4.host(module_of(NVFP4.family), {"M": m, "N": 512, "K": 512})
-    return launches[0]
 
 
 def _cube(size: int) -> tuple[Any, list[np.ndarray]]:
