@@ -8,7 +8,7 @@ from tvm.script import tirx as T
 from autograder import estimate, simulate
 from autograder.compiler.lowering import lower
 from autograder.core.cards import NAMES, Facts, entries
-from autograder.timing.card import Figures
+from autograder.timing.card import Figures, Pipeline
 from tests.evidence import timed_kernels as kernels
 from tests.evidence.access_patterns import PATTERNS
 from tests.simulator.cases import Case
@@ -173,6 +173,6 @@ def test_an_unknown_card_is_refused_with_the_known_ones():
 
 @pytest.mark.parametrize("card", NAMES)
 def test_every_figure_has_a_source(card):
-    data, names = entries(card), Facts._fields[2:] + Figures._fields
+    data, names = entries(card), Facts._fields[2:] + Figures._fields + Pipeline._fields
     assert data.keys() == {"arch", *names}
     assert all(data[name]["source"] for name in names)
