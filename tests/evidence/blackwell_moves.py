@@ -123,3 +123,30 @@ FORMS = {
     "swizzle of 32-byte atoms": partial(box_load, "uint32", 128, (32, 16), 4, (8, 3), 2048),
     "8-bit matrices and st.bulk": matrices,
 }
+
+
+def _swizzled(rows, chunks):
+    """Rows of 128 bytes, each with its chunks reordered by the row's number."""
+    cut = rows.reshape(len(rows), chunks, -1)
+    return np.stack([row[np.arange(chunks) ^ i % chunks] for i, row in enumerate(cut)]).ravel()
+
+
+def _scattered(x):
+    y, tile = np.zeros((8, 128), np.uint32), _swizzled(x[:128].reshape(4, 32), 8).reshape(4, 32)
+    y[[5, 0, 2], 112:] = tile[[0, 2, 3], :16]  # row 9 and half of each row lie outside
+    return y.ravel()
+
+
+def _padded(x):
+    packed = x.reshape(32, 128)[3:11, 32:48].reshape(8, 8, 2)
+    return np.pad(_swizzled(np.pad(packed, ((0, 0), (0, 0), (0, 2))), 8), (0, 768))
+
+
+# What NumSim refuses, worked out from the ISA's text.
+BY_THE_ISA = {
+    "scatter4": _scattered,
+    "padded fp4 box": _padded,
+    "swizzle of 32-byte atoms": lambda x: np.pad(
+        _swizzled(x.reshape(32, 128)[3:19, 8:40], 4), (0, 512)
+    ),
+}

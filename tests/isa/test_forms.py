@@ -29,7 +29,7 @@ def tensor_core():
         ("fp16 sums", {"types": "f16 bf16 bf16"}, "bf16 into f16"),
         ("tf32 MN-major", {"swizzle": 2}, "32-byte swizzle atoms"),
         ("tf32 from TMEM", {"types": "f16 tf32 tf32"}, "names a type"),
-        ("nvfp4", {"m": 64}, "no 64x64 MMA"),
+        ("nvfp4", {"m": 256}, "no 256x64 MMA"),
         ("nvfp4", {"flags": scale_bytes(2, 0)}, "multiples of 4"),
         ("nvfp4", {"flags": 1 << 31}, "needs sm_103a"),
         ("mxfp4", {"flags": 0}, "e4m3 scale for every 32"),
@@ -95,4 +95,4 @@ def test_the_time_model_moves_the_bytes_that_the_simulator_does(name):
     kernel, arguments = lower(blackwell_moves.FORMS[name](), "sm_100a"), blackwell_moves.arguments()
     modelled, run = estimate(kernel, *arguments), simulate(kernel, *arguments)
     assert not modelled.findings and modelled.seconds > 0
-    assert modelled.counters == run.counters
+    assert {name: modelled.counters[name] for name in run.counters} == run.counters

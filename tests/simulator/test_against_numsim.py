@@ -6,6 +6,7 @@ import pytest
 from autograder import simulate
 from autograder.compiler.lowering import lower
 from tests.evidence import RECORDED, blackwell_moves, expressions, tensor_core_forms
+from tests.evidence.blackwell_moves import BY_THE_ISA
 from tests.evidence.tensor_memory_forms import FORMS, arguments
 
 
@@ -36,10 +37,17 @@ def test_a_tensor_core_form_gives_what_numsim_gave(name):
     np.testing.assert_array_equal(*(np.where(x == negative_zero, 0, x) for x in (ours, theirs)))
 
 
-@pytest.mark.parametrize("name", blackwell_moves.FORMS)
+@pytest.mark.parametrize("name", [n for n in blackwell_moves.FORMS if n not in BY_THE_ISA])
 def test_a_move_gives_what_numsim_gave(name):
     kernel = lower(blackwell_moves.FORMS[name](), "sm_100a")
     np.testing.assert_array_equal(*both_outputs(name, kernel, blackwell_moves.arguments()))
+
+
+@pytest.mark.parametrize("name", BY_THE_ISA)
+def test_a_move_that_numsim_refuses_gives_what_the_isa_describes(name):
+    x, y = blackwell_moves.arguments()
+    assert simulate(blackwell_moves.FORMS[name](), x, y).findings == []
+    np.testing.assert_array_equal(y, BY_THE_ISA[name](x))
 
 
 def test_blackwell_s_conversions_give_what_numsim_gave():
