@@ -58,13 +58,10 @@ def _named(site: Site) -> str:
     return f"{what}, {_place(site)}" if site.location else what
 
 
-def _roles(script: Script) -> np.ndarray:
-    """For each warp of a CTA, the first that runs the same lines."""
-    firsts: dict[bytes, int] = {}
-    lines = (
-        script.rows[script.starts[w] : script.starts[w + 1], SITE] for w in range(script.warps)
-    )
-    return np.array([firsts.setdefault(np.unique(own).tobytes(), w) for w, own in enumerate(lines)])
+def _warps_at(script: Script, site: int) -> list[int]:
+    """The warps of a CTA that come to a site."""
+    places = np.searchsorted(script.starts, np.flatnonzero(script.rows[:, SITE] == site), "right")
+    return np.unique((places - 1) % script.warps).tolist()  # type: ignore[no-any-return]
 
 
 @dataclass
@@ -116,16 +113,17 @@ class Reading:
         return int(np.bincount(keys[steps], self.path.cycles[steps]).argmax())
 
     def _largest_part(self, but: str) -> tuple[np.ndarray, Cause]:
-        """Its steps. In a kernel with MMAs, each role's arithmetic is a part of its own."""
-        path, roles = self.path, _roles(self.script) * bool(but)
-        parts = path.kinds + len(KINDS) * roles[path.warps] * (
-            path.kinds == KINDS.index("arithmetic")
-        )
-        others = np.array([kind != but for kind in KINDS])[path.kinds]
-        part = self._heaviest(parts, others)
-        role, kind = divmod(part, len(KINDS))
-        warps = np.flatnonzero(roles == role).tolist() if KINDS[kind] == "arithmetic" else []
-        return parts == part, Cause(KINDS[kind], tuple(warps))
+        """Its steps. In a kernel with MMAs, only the busiest role's arithmetic counts."""
+        path, warps = self.path, list(range(self.script.warps))
+        counted = np.array([kind != but for kind in KINDS])[path.kinds]
+        arithmetic = path.kinds == KINDS.index("arithmetic")
+        if but and arithmetic.any():
+            warps = _warps_at(self.script, self._heaviest(path.sites, arithmetic))
+            counted &= ~arithmetic | np.isin(path.warps, warps)
+        counted |= not counted.any()
+        kind = self._heaviest(path.kinds, counted)
+        named = tuple(warps) if KINDS[kind] == "arithmetic" else ()
+        return counted & (path.kinds == kind), Cause(KINDS[kind], named)
 
     def _awaited(self, steps: np.ndarray) -> str:
         """The barrier through which most of these steps hold up an MMA, if there is one."""

@@ -22,6 +22,7 @@ SM_PORTS = {"sm_load_rate": ENDLESS, "sm_store_rate": ENDLESS, "sm_request_cycle
 GLOBAL_LATENCY = "hbm_latency hbm_spread hbm_queueing l2_latency tma_latency tma_l2_latency"
 GLOBAL_LATENCY = dict.fromkeys([*GLOBAL_LATENCY.split(), "tma_issue_cycles", "l1_latency"], 0)
 BARRIERS = "barrier_warp_cycles mbarrier_latency mbarrier_test_cycles cluster_latency"
+NO_WAIT_FOR_LOADS = GLOBAL_LATENCY | HBM | {"l2_rate": ENDLESS, "sm_load_rate": ENDLESS}
 WITHOUT = {
     "launch": {"launch_cycles": 0},
     "tensor core": {"tensor_rate": ENDLESS, "wavefront_cycles": 0},
@@ -55,7 +56,10 @@ def with_and_without_its_cause(program, arguments, gpu):
     elif cause.kind in COLUMNS:
         script.work[:, COLUMNS[cause.kind]] = 0
     else:
-        changed = {name: float(value) for name, value in WITHOUT[cause.kind].items()}
+        without = WITHOUT[cause.kind]
+        if cause.kind == "loads" and "waiting on" in estimate.limit:
+            without = NO_WAIT_FOR_LOADS
+        changed = {name: float(value) for name, value in without.items()}
         card = card._replace(figures=card.figures._replace(**changed))
     survey.script = lambda: script
     return estimate, model.play(dataclasses.replace(surveyed), card, None)
@@ -79,7 +83,6 @@ hopper.pipeline hopper.attention hopper.ping_pong"""
 @pytest.mark.parametrize("exercise_id", REFERENCES.split())
 def test_a_reference_is_quicker_without_what_its_sentence_names(exercise_id):
     estimate, relieved = reference(exercise_id)
-    print(f"{exercise_id} {estimate.seconds * 1e6:.1f} {relieved.seconds * 1e6:.1f}", estimate.limit)
     assert relieved.seconds < 0.98 * estimate.seconds, estimate.limit
     assert "cluster.wait" not in estimate.limit and "`corrected`" not in estimate.limit
 
