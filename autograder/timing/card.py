@@ -30,6 +30,7 @@ class Figures(NamedTuple):
     hbm_highest_load: float  # beyond it, the queue in front of HBM as a whole takes over
     l2_bytes: float  # that one kernel can count on
     l2_dirty_bytes: float  # of its writes, that are still in L2 when a kernel ends
+    l2_stale_share: float  # of the lines that a kernel's first reads evict, those left dirty
     l2_rate: float
     l2_latency: float
     l2_request_bytes: float  # the least that a request for part of a line costs

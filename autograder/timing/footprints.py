@@ -48,7 +48,12 @@ def lines_of(patterns: np.ndarray) -> np.ndarray:
 def cover(
     seen: np.ndarray, bases: np.ndarray, chosen: np.ndarray, patterns: np.ndarray, shift: int
 ) -> None:
+    recent = np.full(251, -1)  # many CTAs read the same tile
     for row in range(len(bases)):
+        slot = (bases[row] >> 7) % len(recent)
+        last, recent[slot] = recent[slot], row
+        if last >= 0 and bases[last] == bases[row] and chosen[last] == chosen[row]:
+            continue
         for offset in patterns[chosen[row]]:
             if offset >= 0:
                 seen[bases[row] + offset >> shift] = True

@@ -120,7 +120,9 @@ SPAN = np.dtype(
 LINK = np.dtype(
     [("before", np.int32), ("row", np.int32), ("kind", np.int32), ("end", np.float64)], align=True
 )
-L1_LINE = np.dtype([("line", np.int64), ("sectors", np.int64), ("ready", float), ("used", float)])
+L1_LINE = np.dtype(
+    [("line", np.int32), ("sectors", np.int32), ("ready", np.float32), ("used", np.float32)]
+)
 TOTALS = np.dtype(
     [
         *(

@@ -37,10 +37,11 @@ def install() -> None:
 
 def _scaled(x: Tensor, rows: int, columns: int, largest: float) -> tuple[Tensor, Tensor]:
     """Scales are drawn up to twice too large, so that using a neighbour's shows."""
-    blocks = x.float().unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
+    padded = pad(x.float(), (0, 0, 0, -len(x) % rows))
+    blocks = padded.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
     exponents = (blocks.abs().amax((1, 3)).clamp_min(1e-4) / largest).log2().ceil()
     scales = torch.exp2(exponents + torch.randint(2, exponents.shape))
-    return (blocks / scales[:, None, :, None]).reshape(x.shape), scales
+    return (blocks / scales[:, None, :, None]).reshape(padded.shape)[: len(x)], scales
 
 
 def _fp8(x: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ A workload that RESULT has already is left alone, so an interrupted run can be r
 """
 
 import json
+import resource
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -19,32 +20,46 @@ from autograder.core.isolation import Child
 from autograder.timing import warm_up
 from autograder.timing.card import Card, load_card
 from autograder.timing.sequence import model_kernel
-from tools.library import cardless
+from tools.library import cardless, deep_gemm
 from tools.library.families import Workload, configuration, module_of
 from tools.timing.halves import is_predicted, workloads
 from tools.timing.rows import Row
 
 SECONDS = 240  # for one workload
+MEMORY = 10 << 30
+# Fitted to the half that may be learned from
+PROFILED_LAUNCH_CYCLES = 1200.0  # the part of a launch that a profiler counts as the kernel's
+STALE_SHARE = 0.6
 
 
 def under_their_timer(card: Card) -> Card:
-    """It adds up the kernels' times in a profiler, after a fill that leaves all of L2 dirty."""
-    return card._replace(figures=card.figures._replace(l2_dirty_bytes=0.0))
+    """It adds up the kernels' times in a profiler, after a fill that leaves L2 dirty."""
+    starts = ("launch_cycles", "next_launch_cycles", "dependent_launch_cycles")
+    changed = dict.fromkeys(starts, PROFILED_LAUNCH_CYCLES)
+    changed |= {"l2_dirty_bytes": 0.0, "l2_stale_share": STALE_SHARE}
+    return card._replace(figures=card.figures._replace(**changed))
 
 
 def timed_launches(workload: Workload) -> list[tuple[Any, list[Any]]]:
-    """What the makers' timer runs. Their host code may launch more before it, as a check."""
+    """What the makers' timer runs. Their host code may launch the same before it, as a check."""
     launches: list[tuple[Any, list[Any]]] = []
+    checked: dict[int, tuple[Any, list[Any]]] = {}
 
     def note(kernel: Any, arguments: list[Any]) -> None:
         if cardless.timing.is_set():
             launches.append((kernel, arguments))
+        else:
+            checked[id(kernel)] = kernel, arguments
 
     options = configuration(workload.family, workload.label)
     try:
         with cardless.without_a_card(note):
             torch.manual_seed(0)
             module_of(workload.family).run_bench(**options)
+    except ImportError:  # of the package that the check compares with
+        if not launches and not checked:
+            raise
+        return launches or list(checked.values())
     except Exception:
         if not launches:  # what follows the timer may need a card
             raise
@@ -65,6 +80,7 @@ def modelled_seconds(workload: Workload) -> float:
 
 def row_of(workload: Workload) -> Row:
     def outcome() -> Row:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
         try:
             return {"modelled": round(modelled_seconds(workload) * 1e6, 2)}
         except Exception as error:  # such as a package that only their machine has
@@ -82,6 +98,7 @@ def row_of(workload: Workload) -> Row:
 def run(result: Path, families: list[str]) -> None:
     speed_up_parser()
     warm_up()
+    deep_gemm.install()
     rows = json.loads(result.read_bytes()) if result.exists() else {}
     every = workloads(predicted=True) + workloads(predicted=False)
     for workload in [w for name in families for w in every if w.family == name] or every:

@@ -1,8 +1,12 @@
 """How Numba compiles the event loop."""
 
 from pathlib import Path
+from typing import Any
 
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core.cgutils import get_or_insert_function, int32_t, voidptr_t
+from numba.extending import intrinsic
 
 from autograder.core.staleness import digest_of
 
@@ -15,6 +19,19 @@ compiled = njit(
     no_cfunc_wrapper=True,
     _nrt=False,
 )
+
+
+@intrinsic
+def prefetch(_: Any, record: Any) -> Any:
+    """Start this machine's own cache miss for a record, so that several misses overlap."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, int32_t, int32_t, int32_t])
+        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(arguments[0], voidptr_t)
+        builder.call(function, [address, int32_t(1), int32_t(3), int32_t(1)])
+
+    return types.void(record), build
 
 
 def sources_digest() -> str:

@@ -90,6 +90,8 @@ def read_from_hbm(state: State, card: Figures, time: float, size: float, latenes
     """When the bytes have reached the SM."""
     if size == 0:
         return 0.0
+    if state.totals.hbm_bytes < 1.5 * card.l2_bytes:  # the whole of L2, with no line twice
+        size *= 1 + card.l2_stale_share
     served = _use_hbm(state, card, max(time, card.hbm_start_cycles), size)
     # Requests fall unevenly on banks, so they queue well before HBM as a whole is full.
     load = min(state.totals.hbm_load, card.hbm_highest_load)

@@ -4,7 +4,7 @@ import numpy as np
 
 from autograder.timing import script as columns
 from autograder.timing.card import Figures
-from autograder.timing.engine.compiling import compiled
+from autograder.timing.engine.compiling import compiled, prefetch
 from autograder.timing.engine.l2 import (
     cross_to_l2,
     l2_entry,
@@ -24,15 +24,18 @@ _SCRAMBLE = 0x9E3779B1
 
 
 @compiled
+def _l1_set(state: State, line: int) -> int:
+    return ((line * _SCRAMBLE & 0xFFFFFFFF) * state.l1.shape[1]) >> 32
+
+
+@compiled
 def _l1_entry(state: State, warp: Record, line: int) -> Record:
     """A line's place in L1. If it has none, it takes its set's least recently used."""
-    number, chosen = ((line * _SCRAMBLE & 0xFFFFFFFF) * state.l1.shape[1]) >> 32, 0
-    for way in range(L1_WAYS):
-        if state.l1[warp.sm, number, way].line == line:
-            chosen = way
-            break
-        if state.l1[warp.sm, number, way].used < state.l1[warp.sm, number, chosen].used:
-            chosen = way
+    number, chosen, oldest = _l1_set(state, line), 0, np.inf
+    for way in range(L1_WAYS):  # with no early exit, so that it compiles to no branch
+        entry = state.l1[warp.sm, number, way]
+        used = -1.0 if entry.line == line else entry.used
+        chosen, oldest = way if used < oldest else chosen, min(used, oldest)
     entry = state.l1[warp.sm, number, chosen]
     if entry.line != line:
         entry.line, entry.sectors, entry.ready = line, 0, 0.0
@@ -60,6 +63,11 @@ def load(
 ) -> float:
     """A load or a `cp.async`. Gives the time at which its data is in."""
     items = script.pattern_lines[pattern, 1 : script.pattern_lines[pattern, 0] + 1]
+    for item in items:
+        line = first_line + (item >> LINE_SHIFT)
+        prefetch(l2_entry(state, line))
+        prefetch(state.l1[warp.sm, _l1_set(state, line), 0])
+        prefetch(state.l1[warp.sm, _l1_set(state, line), L1_WAYS - 1])
     accepted = _through_l1(script, state, card, warp, pattern)
     loaded, lateness, lines = accepted + card.l1_latency, _LATENESS[0], 0
     size = l2_size = hbm_size = 0.0
