@@ -199,7 +199,7 @@ def _wavefronts(
             words = pattern[pattern >= 0] // 4
             passes = int(np.bincount(words % costs.BANKS).max(initial=1))
             if op.types["value"] in FLOATS:  # in a loop, which other warps' tries prolong
-                repeats = np.unique(words, return_counts=True)[1].max(initial=1)
+                repeats = int(np.unique(words, return_counts=True)[1].max(initial=1))
                 passes *= int(max(warp.survey.pipeline.shared_float_atomic_passes, repeats // 2))
         plans[key] = passes, ideal
     return plans[key]

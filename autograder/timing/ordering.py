@@ -82,7 +82,7 @@ def runs(block: list[Statement], pipeline: Pipeline) -> Iterator[tuple[bool, lis
         # A lone guard has nothing to overlap with, and is quicker to survey whole.
         if moves and len(branches) == 1 and any(map(_is_issued, branches[0].then)):
             at = run.index(branches[0])
-            yield from ((True, run[:at]), (False, branches), (True, run[at + 1 :]))
+            yield from ((True, run[:at]), (False, [run[at]]), (True, run[at + 1 :]))
         else:
             yield moves, run
 

@@ -1,7 +1,7 @@
 """Compile the recording's jobs: python -m tools.record.jobs FOLDER [PART ...]"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ def _each(make: Callable[..., Any], builders: dict[str, Any]) -> dict[str, Calla
     return {name: partial(make, builder) for name, builder in builders.items()}
 
 
-PARTS = {
+PARTS: dict[str, Mapping[str, Callable[[], Any]]] = {
     "forms": {name: partial(with_input, *form[:2]) for name, form in FORMS.items()},
     "expressions": {name: partial(evaluating, b) for name, b in expressions.BATCHES.items()},
     "times": _each(built, FITTED | COURSE_KINDS),

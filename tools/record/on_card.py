@@ -10,6 +10,7 @@ from pathlib import Path
 from autograder.gpu.jobs import Job
 from autograder.grading.job_folder import run_folder
 
+TIMED = ("times", "probes", "everyday", "set_aside", "answers")
 METRICS = {
     "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": "global_load_sectors",
     "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": "global_store_sectors",
@@ -61,7 +62,7 @@ if __name__ == "__main__":
     if not out:
         launch_once(jobs)
         sys.exit()
-    for part in ("times", "instructions", "forms", "expressions"):
+    for part in (*TIMED, "instructions", "forms", "expressions"):
         if (jobs / part).is_dir():
             run_folder(jobs / part, out[0] / f"{part}.json")
     if (jobs / "counters").is_dir():

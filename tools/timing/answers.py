@@ -49,5 +49,7 @@ def answer_rows() -> list[Row]:
 
 if __name__ == "__main__":
     for each in trials():
-        job = Job(bundle(each.kernel(SMS), "sm_90a"), exercise=each.exercise.id, shape={**each.shape})
+        job = Job(
+            bundle(each.kernel(SMS), "sm_90a"), exercise=each.exercise.id, shape={**each.shape}
+        )
         job.save(Path(sys.argv[1], "answers", f"{each.name}.job"))
