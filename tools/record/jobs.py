@@ -10,8 +10,7 @@ from autograder.compiler.assembly import assemble
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.gpu import Bundle
 from autograder.gpu.jobs import Job, Output, Random
-from tests.evidence import expressions
-from tests.evidence import everyday
+from tests.evidence import everyday, expressions
 from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.engine_probes import ENGINE_PROBES
 from tests.evidence.hopper_forms import FORMS
