@@ -200,6 +200,10 @@ class _View:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
     def over(self, arrays: Sequence[np.ndarray] | dict[int, np.ndarray]) -> np.ndarray:
         return np.ndarray(self.shape, self.dtype, bytes_of(arrays[self.slot]), 0, self.strides)
 

@@ -10,7 +10,7 @@ from autograder.grading.patterns import TileMap
 from autograder.grading.producing import finding_from
 from autograder.grading.speed import microseconds
 from autograder.simulator.results import Launch, Run
-from autograder.timing.results import Estimate, Span
+from autograder.timing.results import Cause, Estimate, Span
 
 FORMAT_VERSION = 1
 _HEADINGS = {"fault": "", "hazard": "Hazard. ", "note": "Note, at no cost. "}
@@ -185,8 +185,10 @@ def _estimate_to_json(estimate: Estimate) -> dict[str, Any]:
 
 
 def _estimate_from_json(data: dict[str, Any]) -> Estimate:
+    cause = data.get("cause") or asdict(Estimate.cause)
     return replace(
         Estimate(**data),
+        cause=Cause(cause["kind"], tuple(cause["warps"])),
         launch=data["launch"] and Launch(**data["launch"]),
         counters=Counter(data["counters"]),
         timeline=timelines.unpack(data["timeline"]),

@@ -132,6 +132,7 @@ class Op:
     def _simulate(self, program: Any, arguments: Sequence[Any]) -> None:
         from autograder.simulator import simulate
 
+        device_of(arguments)  # a call's description tells only cards apart
         pairs = zip(program.params, map(tensor_of, arguments), strict=True)
         tensors = [(parameter, tensor) for parameter, tensor in pairs if tensor is not None]
         for parameter, tensor in tensors:

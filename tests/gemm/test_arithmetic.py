@@ -81,5 +81,5 @@ def test_capstone_diagnosis_names_the_order_of_the_epilogue():
     assert "after SiLU" in exercise.diagnose(tensors, size)
 
 
-def test_the_ladder_has_thirteen_rungs_and_the_clinic_eight_cases():
-    assert (len(in_topic("gemm")), len(in_topic("clinic"))) == (13, 8)
+def test_the_ladder_has_thirteen_rungs_and_the_clinic_eleven_cases():
+    assert (len(in_topic("gemm")), len(in_topic("clinic"))) == (13, 11)

@@ -56,4 +56,4 @@ def test_the_benchmarks_page_marks_a_missed_target(tmp_path, monkeypatch):
     (tmp_path / "results").mkdir()
     (tmp_path / "results/checks.json").write_text(json.dumps({"machine": "m", "rows": [row]}))
     assert main(["bench", "--tables"]) == 0
-    assert "| gemm.tile | 1.0 | 9.0 (over 8) |" in (tmp_path / "benchmarks.md").read_text()
+    assert "| gemm.tile | 1.0 | 9.0 (over 4) |" in (tmp_path / "benchmarks.md").read_text()

@@ -4,11 +4,9 @@ from functools import cache
 from typing import Any
 
 import torch
-from tvm.script import tirx as T
 
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.exercises.traces import bytes_fetched, own_name
-from autograder.timing import estimate
 from autograder.timing.results import Estimate
 
 EPSILON = 1e-5
@@ -64,6 +62,11 @@ def _reads_again(modelled: Estimate, shape: Shape) -> str | None:
 @cache
 def copy_seconds(halves: int, gpu: str) -> float:
     """Modelled, with 64 bytes in flight for each thread."""
+    # Not above, since a card's machine reads the specs without a compiler.
+    from tvm.script import tirx as T
+
+    from autograder.timing import estimate
+
     ctas = halves // (4 * 256 * 8)
 
     @T.prim_func
