@@ -27,6 +27,8 @@ def verdict_on(exercise_id: str, mutant: Mutant) -> str:
     if isinstance(exercise, KernelExercise):
         differs = False
         for number, case in enumerate(plan(exercise)):
+            if case.timed and differs:
+                break
             known = _solution_digest(exercise_id, number)
             digest, lost = _try_case(exercise, case, provider(case), known)
             if lost:
@@ -34,11 +36,9 @@ def verdict_on(exercise_id: str, mutant: Mutant) -> str:
             differs |= digest != known
         if not differs:
             return SAME
+    _require_full_marks(exercise_id)  # first, since its estimate then serves as the reference
     report = judge(exercise, provider, master=_lesson(exercise_id).path)
-    if report.passed:
-        return SURVIVED
-    _require_full_marks(exercise_id)
-    return report.findings[0].kind
+    return SURVIVED if report.passed else report.findings[0].kind
 
 
 def _provider(exercise_id: str, edits: Sequence[tuple[str, str]] = ()) -> Callable[[Case], str]:

@@ -1,9 +1,10 @@
 """Mutates every solution region and judges each mutant: a survivor must be a right answer.
 
 `bench mutants` takes the whole course, or the exercise ids and topics that follow. A number among
-them is the most mutants to judge of each exercise. Verdicts are kept in the cache folder, so a run
-can be stopped and resumed. A mutant that lost points is not judged again until its answer's cell
-changes: delete the `mutants-*` files there to judge all of them anew.
+them is the most mutants to judge of each exercise; alone, it limits only the `SAMPLED` topics.
+Verdicts are kept in the cache folder, so a run can be stopped and resumed. A mutant that lost
+points is not judged again until its answer's cell changes: delete the `mutants-*` files there to
+judge all of them anew.
 """
 
 import hashlib
@@ -27,14 +28,17 @@ TITLE = "Mutants of the solutions"
 SUBJECTS = "exercises or topics"
 REASONS = Path(__file__).parents[1] / "survivors"
 UNJUDGED = "broke the judge"
+SAMPLED = ("gemm", "attention", "hopper", "project")  # whose mutants take seconds each
 
 
 def run(*subjects: str) -> dict[str, Any]:
     most = min((int(subject) for subject in subjects if subject.isdecimal()), default=None)
+    named = [subject for subject in subjects if not subject.isdecimal()]
     rows = {}
-    for exercise_id in _exercise_ids([s for s in subjects if not s.isdecimal()]):
+    for exercise_id in _exercise_ids(named):
         mutants = mutants_of(lesson_of(exercise_id), exercise_id)
-        verdicts = _verdicts(exercise_id, mutants, most)
+        limited = named or exercise_id.partition(".")[0] in SAMPLED
+        verdicts = _verdicts(exercise_id, _kinds_in_turn(mutants)[: most if limited else None])
         counts = Counter(verdicts.values())
         rows[exercise_id] = {
             "mutants": len(mutants),
@@ -45,7 +49,7 @@ def run(*subjects: str) -> dict[str, Any]:
             "lost": dict(counts.most_common()),
             "unexplained": [name for name, v in verdicts.items() if _is_open(exercise_id, name, v)],
         }
-    return {"exercises": rows}
+    return {"sample": most, "exercises": rows}
 
 
 def _exercise_ids(subjects: list[str]) -> list[str]:
@@ -82,11 +86,14 @@ def table(result: dict[str, Any]) -> str:
     columns = ("mutants", "judged", "lost", "same", "survived", "unexplained")
     headings = ("Topic", "Mutants", "Judged", "Lost points", "Same program", "Full marks")
     rows = [[topic, *(f"{total[name]:,}" for name in columns)] for topic, total in totals.items()]
+    sample = (
+        f"Where not all were judged, the sample is {result['sample']} of each exercise: each kind "
+        "of edit in turn, in an order fixed by a hash of their names. "
+    )
     return "\n\n".join(
         [
             "Each mutant is one edit to a solution region, judged on the visible cases and the "
-            "timed one. Where not all were judged, the sample takes each kind of edit in turn, in "
-            "an order fixed by a hash of their names. "
+            f"timed one. {sample if result['sample'] else ''}"
             "The files in `tools/survivors/` say why each one with full marks is a right answer; "
             "those reasons are model-labelled.",
             markdown_table((*headings, "Unexplained"), rows),
@@ -102,7 +109,7 @@ def _kinds_in_turn(mutants: list[Mutant]) -> list[Mutant]:
     return [mutant for turn in zip_longest(*kinds) for mutant in turn if mutant]
 
 
-def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict[str, str]:
+def _verdicts(exercise_id: str, mutants: list[Mutant]) -> dict[str, str]:
     from tools.mutation_trials import verdict_on  # which loads TVM
 
     code = digest_of(mutant.edit[0] for mutant in mutants[:1])
@@ -114,9 +121,7 @@ def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict
         for name, verdict, digest in map(json.loads, log.read_text(encoding="utf-8").splitlines())
         if not _is_open(exercise_id, name, verdict) or digest == package_digest()
     }
-    for mutant in (
-        mutant for mutant in _kinds_in_turn(mutants)[:most] if mutant.name not in verdicts
-    ):
+    for mutant in (mutant for mutant in mutants if mutant.name not in verdicts):
         try:
             verdict = verdict_on(exercise_id, mutant)
         except RuntimeError as error:  # a child's traceback
@@ -127,4 +132,4 @@ def _verdicts(exercise_id: str, mutants: list[Mutant], most: int | None) -> dict
             print(json.dumps([mutant.name, verdict, package_digest()]), file=file)
         if _is_open(exercise_id, mutant.name, verdict):
             print(f"{exercise_id}, line {mutant.line}, {verdict}: {mutant.name}", flush=True)
-    return {mutant.name: verdicts[mutant.name] for mutant in mutants if mutant.name in verdicts}
+    return {mutant.name: verdicts[mutant.name] for mutant in mutants}
