@@ -39,7 +39,7 @@ from autograder.compiler.program import (
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.compiler.reader import LINE_MARKER, Node, Reader, Variable, dtype_of
 from autograder.compiler.serialise import Kernel
-from autograder.compiler.statements import Flattener
+from autograder.compiler.statements import Flattener, negative_size
 from autograder.compiler.unrolling import refuse_huge_unrolls
 from autograder.core.findings import Finding, KernelError, Location, fault
 from autograder.core.formulas import names_in
@@ -105,7 +105,8 @@ def read(
         parameters = [reader.variable(parameter) for parameter in device.params]
         body = reader.block(device.body)
         promised = int(device.attrs.get("tirx.launch_bounds_min_blocks_per_sm", 0))
-        launches.append(DeviceCode(plan, parameters, body, _pool_regions(entry), promised))
+        pool = _pool_regions(kernel, entry)
+        launches.append(DeviceCode(plan, parameters, body, pool, promised))
     return launches
 
 
@@ -192,7 +193,7 @@ def _operand(evaluator: Evaluator, position: int, variable: Variable) -> Result:
     return Pointer(address, variable.dtype, "global", operand.parameter)
 
 
-def _pool_regions(body: Any) -> list[Region]:
+def _pool_regions(kernel: Kernel, body: Any) -> list[Region]:
     """The buffers in dynamic shared memory. Lowering folds their offsets into the indices."""
     regions: list[Region] = []
 
@@ -207,6 +208,8 @@ def _pool_regions(body: Any) -> list[Region]:
             elements = int(buffer.layout.span()) if buffer.layout else prod(map(int, buffer.shape))
         except (TypeError, ValueError):
             return  # a view at a place known only at run time
+        if min((n.value for n in buffer.shape if isinstance(n, tvm.tirx.IntImm)), default=0) < 0:
+            raise negative_size(str(buffer.name), kernel.locate(node.span))
         if elements:
             regions.append(Region(str(buffer.name), start, start + -(-elements * bits // 8)))
 

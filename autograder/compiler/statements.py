@@ -18,7 +18,7 @@ from autograder.compiler.program import (
     walk,
 )
 from autograder.compiler.reader import Node, Variable, split_lanes
-from autograder.core.findings import fault
+from autograder.core.findings import KernelError, Location, fault
 from autograder.isa import control, memory, synchronisation
 from autograder.isa.types import E2M1
 
@@ -37,6 +37,11 @@ class _Exits:
 
     skipped: Register
     stopped: Register
+
+
+def negative_size(name: str, location: Location | None) -> KernelError:
+    message = f"`{name}` has a negative size. Check the arithmetic that gives its shape."
+    return fault("resources", message, location)
 
 
 class Flattener:
@@ -106,6 +111,8 @@ class Flattener:
         self.evaluator.access.bytes_of(buffer.dtype)
         if buffer.size is None and buffer.scope != "shared.dyn":
             raise self.emit.unsupported(f"`{buffer.name}`, whose size is not a constant,")
+        if (buffer.size or 0) < 0:
+            raise negative_size(buffer.name, self.emit.location)
         if buffer.scope == "local":
             self._allocate_local(buffer, buffer.size or 0)
             return

@@ -235,8 +235,8 @@ check("engines.descriptors", described_tile)
 #
 # Write the sums to `D` with `load_fragment(r[0], r[1], r[2], r[3], address)`. All the threads of a
 # warp give the same address: that of the first lane and column to read. A warp still reaches only
-# its own 32 lanes, so it takes them in two halves. Store each pair of columns with one 8-byte
-# store.
+# its own 32 lanes, so it takes them in two halves. After `wait_for_tmem_loads()`, store each
+# pair of columns with one 8-byte store.
 #
 # **Predict** how many sectors a warp's store touches now, and how full they are.
 

@@ -120,7 +120,7 @@ for name, padding in [("no padding", []), ("zeros", [0, 0]), ("-inf", [-np.inf, 
 #    on scalars, and `reduced` is there for `Tx.max` and `Tx.sum`.
 #
 # Before the first MMA, `w.output` holds whatever the last kernel left there. That may be a NaN,
-# and the simulator reports any read of it.
+# which no factor removes, so block 0 has nothing to correct.
 
 
 # %% answer="attention.key_loop"

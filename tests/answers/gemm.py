@@ -151,7 +151,7 @@ VARIANTS = [
     wrong(
         "deep_ring",
         "four bytes a number",
-        "deeper ring fits",
+        "ring of one stage",
         ("per_stage = 2 * 128 * 64 * 2", "per_stage = 2 * 128 * 64 * 4"),
     ),
     right(

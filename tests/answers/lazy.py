@@ -248,6 +248,15 @@ VARIANTS = [
     ),
     lazy("gemm.deep_ring", "always four", 4, "deeper ring fits", (DEPTH, "4")),
     lazy("gemm.deep_ring", "leaves a stage spare", 4, "budget", (DEPTH, "budget // 32768 - 2")),
+    lazy("gemm.deep_ring", "three barriers a stage", 4, "deeper ring", ("2 + 2 * 8\n", "2 + 24\n")),
+    lazy("gemm.deep_ring", "below zero", 0, "negative size", ("budget - fixed", "fixed - budget")),
+    lazy(
+        "engines.tmem_shapes",
+        "no wait for the load",
+        2.5,
+        "tcgen05.wait::ld",
+        ("8 * block))\n            wait_for_tmem_loads()\n", "8 * block))\n"),
+    ),
     lazy(
         "attention.softmax",
         "the smallest score as reference",

@@ -56,6 +56,7 @@ SLIPS = [
     ("B[i] += 2 * A[i]", "uninitialised", "B[i] +=", "`B` was read before it held a value"),
     ("x = A[i]\nfor j in T.unroll(10**7):\n    x += 0.0", "limit", "10**7", "`range`"),
     ("B[i] = T.max(B[i], 2 * A[i])", "uninitialised", "T.max", "read before it held a value"),
+    ('r = T.alloc_shared((-4,), "float32")\nr[0] = A[i]', "resources", "(-4,)", "negative size"),
     ("B[i] = 2 * A(i)", "build-error", "A(i)", "square brackets"),
     ("role()", "build-error", "B[0] = 1.0", "cannot see its caller's variables"),
     ("store(B)", "build-error", "B[1] = 1.0", "`@T.inline`"),

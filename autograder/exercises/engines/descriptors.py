@@ -128,6 +128,7 @@ EXERCISES = [
         hints=(),
         cases=_DESCRIBED.cases[:2],
         diagnose=None,
+        teaches=("tcgen05-wait-ld",),
         result_points=2,
         techniques=[Technique("stores fill whole sectors", 3, all_of(uncoalesced, _not_in_pairs))],
     ),

@@ -25,11 +25,11 @@ _PERSISTENT = {
     "draw": lambda random: draw_shape(random, (384, 640, 1152), (128, 256), (2, 3, 4)),
     "timed": CUBE,
 }
-# The second budget is one byte short of three stages.
+# The first budget holds exactly six stages, and the second is one byte short of three.
 _BUDGETED = {
     "domain": f"{_TILES}, on any number of SMs, with a budget from 97 to 227 KiB",
     "cases": [
-        {**shape(128, 384, 320, sms=1), "budget": 227 * 1024},
+        {**shape(128, 384, 320, sms=1), "budget": 229_492},
         {**shape(1408, 256, 64, sms=5), "budget": 131_139},
     ],
     "draw": lambda random: {
