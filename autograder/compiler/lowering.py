@@ -196,24 +196,23 @@ def _operand(evaluator: Evaluator, position: int, variable: Variable) -> Result:
 def _pool_regions(kernel: Kernel, body: Any) -> list[Region]:
     """The buffers in dynamic shared memory. Lowering folds their offsets into the indices."""
     regions: list[Region] = []
-
-    def visit(node: Any) -> None:
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(body, ((tvm.tirx.DeclBuffer, tvm.tirx.AllocBuffer), nodes.append))
+    for node in nodes:
         buffer = node.buffer
         if buffer.scope() != "shared.dyn":
-            return
+            continue
         try:
             dtype = tvm.DataType(dtype_of(buffer.ty))
             bits = 4 if dtype.bits * dtype.lanes == 4 else 8 * dtype.itemsize
             start = int(buffer.elem_offset) * bits // 8
             elements = int(buffer.layout.span()) if buffer.layout else prod(map(int, buffer.shape))
         except (TypeError, ValueError):
-            return  # a view at a place known only at run time
+            continue  # a view at a place known only at run time
         if min((n.value for n in buffer.shape if isinstance(n, tvm.tirx.IntImm)), default=0) < 0:
             raise negative_size(str(buffer.name), kernel.locate(node.span))
         if elements:
             regions.append(Region(str(buffer.name), start, start + -(-elements * bits // 8)))
-
-    tvm_ffi.structural_walk(body, ((tvm.tirx.DeclBuffer, tvm.tirx.AllocBuffer), visit))
     return regions
 
 

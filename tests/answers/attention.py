@@ -129,8 +129,8 @@ VARIANTS = [
     wrong("values", "V transposed", "transB", ("transB=True, accum=later", "accum=later")),
     wrong("values", "no barrier", "race on tensor memory", ("sync_with_tmem()\n    if", "if")),
     wrong("values", "never adds", "wrong result", ("block > 0", "False")),
-    wrong("values", "one phase", "race", ("lated.wait(0, block % 2)", "lated.wait(0, 0)")),
-    wrong("scores", "one phase", "race", ("scored.wait(0, block % 2)", "scored.wait(0, 0)")),
+    wrong("values", "one phase", "deadlock", ("lated.wait(0, block % 2)", "lated.wait(0, 0)")),
+    wrong("scores", "one phase", "deadlock", ("scored.wait(0, block % 2)", "scored.wait(0, 0)")),
     right(
         "values",
         "two halves of the keys",
