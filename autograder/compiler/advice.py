@@ -36,6 +36,11 @@ class Slip:
 
 SLIPS = (
     Slip(
+        r"no ptx instruction matches[\s\S]*collector_a",
+        "Check each operand's type. The last one of a `tcgen05.mma`, which says whether to "
+        "accumulate, is a condition such as `step > 0`, and not the number 0 or 1.",
+    ),
+    Slip(
         r"variables \((\w+)\.source,",
         r"A TMEM buffer's address must be bound first: write `base: T.let = \1[0]`, then pass "
         "`allocated_addr=base`.",

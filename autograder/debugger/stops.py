@@ -53,7 +53,8 @@ class Lines:
         if not isinstance(line, str):
             near = sorted(near, key=lambda each: abs(each.line - line))
         raise DebuggerError(
-            f"No statement that ran begins on a line that fits {line!r}. Lines that ran include:"
+            f"No statement that ran begins on a line that fits {line!r}. A plain `def` runs while "
+            "the kernel is built, so stop at the line that calls it. Lines that ran include:"
             + _listed(near)
         )
 

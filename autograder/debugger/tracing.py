@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from autograder.debugger import dataflow, reading
 from autograder.debugger.dataflow import InMemory, InRegister, Spot
 from autograder.debugger.reading import Tensor
 from autograder.debugger.recording import Access, Step, Store, WarpLog
-from autograder.debugger.trails import Input, Trail, Write, counters_at
+from autograder.debugger.trails import Input, Trail, Write, counters_at, lines_at
 from autograder.isa.types import FLOATS
 
 MOST_WRITES = 30
@@ -100,7 +100,7 @@ class Tracer:
                     elif not hidden:
                         leaves.append(source)
         sums = {source for made in makings for source in made.accumulators}
-        inputs = self._inputs(leaves, sums, step, first.lane, value)
+        inputs = self._inputs(leaves, sums, step, first.lane, value, name)
         shape = target.declaration.shape if target else ()
         row = (
             int(np.unravel_index(_element(target, spot), shape)[-2]) if target and shape[1:] else 0
@@ -116,7 +116,7 @@ class Tracer:
         return Write(name, value, step, first.lane, counters, inputs + blocks, remark)
 
     def _inputs(
-        self, spots: list[Spot], sums: set[Spot], step: Step, lane: int, result: Any
+        self, spots: list[Spot], sums: set[Spot], step: Step, lane: int, result: Any, target: str
     ) -> list[Input]:
         """Many elements of one array, as a reduction reads, count as a block."""
         arrays: dict[Any, dict[tuple[int, str], Input]] = defaultdict(dict)
@@ -128,7 +128,12 @@ class Tracer:
                 remark = f"in lane {spot.lane}"
             is_float = bool(declaration and declaration.dtype in FLOATS)
             is_array = bool(declaration and declaration.shape)
-            rank = (spot not in sums, not is_float, not is_array, value != result)
+            rank = (
+                spot not in sums and name != target,
+                not is_float,
+                not is_array,
+                value != result,
+            )
             element = _element(tensor, spot) if tensor else 0
             arrays[declaration or name][element, remark] = Input(
                 name, value, remark, spot, rank, value
@@ -168,12 +173,9 @@ class Tracer:
         else:
             held = reading.register_bytes(spot.warp, spot.register, spot.time)[spot.lane]
             raw, at, tensors = held.data, spot.offset, self._holders(spot)
+        steps = _naming_steps(spot, step)
         ranked = sorted(
-            tensors,
-            key=lambda t: (
-                t.declaration.itemsize != spot.size,
-                not reading.mentions(step, t.declaration.name),
-            ),
+            tensors, key=lambda t: (_unnamed(t, steps), t.declaration.itemsize != spot.size)
         )
         for tensor in ranked:
             declaration = tensor.declaration
@@ -184,23 +186,20 @@ class Tracer:
                     return f"{declaration.label(element)} ({half})", value, tensor
                 start = np.array(at - at % declaration.itemsize) * 8
                 return declaration.label(element), _number(raw, start, declaration.dtype), tensor
-        place = (
-            f"byte {at:,} of {spot.store.space} memory"
-            if isinstance(spot, InMemory)
-            else "a register"
-        )
-        return place, _number(raw, np.array(at * 8), f"uint{8 * spot.size}"), None
+        place, dtype = "a register", f"uint{8 * spot.size}"
+        if isinstance(spot, InMemory):
+            place = f"byte {at:,} of {spot.store.space} memory"
+        elif spot.register.dtype in FLOATS:
+            dtype = spot.register.dtype
+        return place, _number(raw, np.array(at * 8), dtype), None
 
     def _parts(self, reads: list[Access], step: Step) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Each read as the elements of one tensor, with those of one tensor put together."""
         parts: dict[tuple[Any, ...], tuple[Tensor, list[np.ndarray]]] = {}
         for read in reads:
             addresses = read.addresses()
-
-            def fit(tensor: Tensor, ends: np.ndarray = addresses[[0, -1]]) -> tuple[Any, ...]:
-                missed = (tensor.declaration.elements_at(ends - tensor.start) < 0).sum()
-                return missed, not reading.mentions(step, tensor.declaration.name)
-
+            first = InMemory(read.store, int(addresses[0]), 1, read.time - 1)
+            fit = partial(_misfit, addresses[[0, -1]], _naming_steps(first, step))
             if tensor := min(self._tensors_in(read.store), key=fit, default=None):
                 starts = addresses[:: tensor.declaration.itemsize] - tensor.start
                 elements = tensor.declaration.elements_at(starts)
@@ -231,25 +230,41 @@ class Tracer:
         """The lines that last wrote these bytes, and the arguments that they read."""
         wanted = np.zeros(store.data.size, bool)
         wanted[offsets], left = True, len(set(offsets.tolist()))
-        lines: dict[Location | None, dict[Step, None]] = defaultdict(dict)
+        lines: dict[tuple[Location, ...], dict[Step, None]] = defaultdict(dict)
         for write in store.writes_before(time):
             addresses = write.addresses()
             if (found := int(wanted[addresses].sum())) and write.record.step:
-                lines[write.record.step.line.own][write.record.step] = None
+                lines[tuple(lines_at(write.record.step))][write.record.step] = None
                 wanted[addresses], left = False, left - found
                 if left <= 0:
                     break
         phrases = []
-        for location, steps in lines.items():
+        for places, steps in lines.items():
             records = (r for step in steps for r in step.warp.instructions_of(step))
             reads = [read for r in records for read in r.reads if read.store.space == "global"]
             sources = [
                 t.declaration.label_of_many(e) for t, e in self._parts(reads, next(iter(steps)))
             ]
             source = f", which read {' and '.join(sources)}" * bool(sources)
-            phrases.append(f"written by {location.where if location else 'no line'}{source}")
+            where = ", called from ".join(place.where for place in reversed(places))
+            phrases.append(f"written by {where or 'no line'}{source}")
         unwritten = ["partly never written" if phrases else "never written"]
         return "; ".join(phrases + unwritten * (left > 0 and store.space != "global"))
+
+
+def _naming_steps(spot: Spot, step: Step | None) -> list[Step | None]:
+    """Where views overlap, this line's name for the spot is best, and then its writer's."""
+    writer = dataflow.writer(spot)
+    return [step, writer.step if writer else None]
+
+
+def _unnamed(tensor: Tensor, steps: list[Step | None]) -> list[bool]:
+    return [not reading.mentions(step, tensor.declaration.name) for step in steps]
+
+
+def _misfit(ends: np.ndarray, steps: list[Step | None], tensor: Tensor) -> tuple[Any, ...]:
+    missed = (tensor.declaration.elements_at(ends - tensor.start) < 0).sum()
+    return missed, _unnamed(tensor, steps)
 
 
 def _is_argument(spot: Spot) -> bool:

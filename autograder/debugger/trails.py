@@ -27,7 +27,7 @@ class Input:
         return f"{text} ({self.remark})" if self.remark else text
 
 
-@dataclass
+@dataclass(repr=False)
 class Write:
     """One thread gave `name` its value on one line. With no `step`, nothing had written it."""
 
@@ -46,11 +46,7 @@ class Write:
     @property
     def lines(self) -> list[Location]:
         """The line that ran, after the call that led to it. One of them is the author's."""
-        if not self.step or not (own := self.location):
-            return []
-        stack = self.step.line.stack
-        outer = [own] if own != stack[-1] else [each for each in stack[-2:-1] if not each.in_course]
-        return [*outer, stack[-1]]
+        return lines_at(self.step) if self.step else []
 
     @property
     def cta(self) -> int | None:
@@ -68,6 +64,15 @@ class Write:
         warp = f"warp {self.step.warp.index}, lane {self.lane}"
         return f"CTA {self.cta} thread {self.thread} ({warp}){counters}"
 
+    def described(self, places: list[Location]) -> str:
+        lines = [f"{self.name} = {shown(self.value)}   {self.who}".rstrip()]
+        lines += [f"    {place.where}   {place.text}" for place in places]
+        lines += [f"    {self.remark}"] * bool(self.remark)
+        return "\n".join(lines + [f"    from {each}" for each in self.inputs])
+
+    def __repr__(self) -> str:
+        return self.described(self.lines)
+
 
 @dataclass(repr=False)
 class Trail(Sequence[Write]):
@@ -82,7 +87,8 @@ class Trail(Sequence[Write]):
         return len(self.writes)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.writes[index]
+        part = self.writes[index]
+        return Trail(part, "", self.trace) if isinstance(index, slice) else part
 
     def lines_of(self, number: int) -> list[Location]:
         """A write's lines, without a call that the write above has shown."""
@@ -101,13 +107,16 @@ class Trail(Sequence[Write]):
         return self.trace(named[0].spot)
 
     def __repr__(self) -> str:
-        lines = [self.summary] * bool(self.summary)
-        for number, write in enumerate(self.writes):
-            lines.append(f"{write.name} = {shown(write.value)}   {write.who}".rstrip())
-            lines += [f"    {place.where}   {place.text}" for place in self.lines_of(number)]
-            lines += [f"    {write.remark}"] * bool(write.remark)
-            lines += [f"    from {each}" for each in write.inputs]
-        return "\n".join(lines)
+        writes = [write.described(self.lines_of(n)) for n, write in enumerate(self.writes)]
+        return "\n".join([self.summary] * bool(self.summary) + writes)
+
+
+def lines_at(step: Step) -> list[Location]:
+    own, stack = step.line.own, step.line.stack
+    if not own:
+        return []
+    outer = [own] if own != stack[-1] else [each for each in stack[-2:-1] if not each.in_course]
+    return [*outer, stack[-1]]
 
 
 def counters_at(step: Step, lane: int) -> dict[str, int]:

@@ -269,7 +269,7 @@ check("memory.transpose", transpose)
 # length that spreads a column over all 32 banks, change your kernel, and check it again.
 #
 # `estimate` models the time of any kernel. Here is the direct transpose at the size that `check`
-# times, to set beside your two.
+# times, to set beside your two. Read only the time for now: the next lessons name the rest.
 
 # %% tags=["explore"]
 estimate(direct_transpose(4096, 4096), gpu="B200")

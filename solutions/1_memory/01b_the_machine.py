@@ -69,7 +69,8 @@ from autograder.views.probes import probe
 #
 # ![](figure:occupancy)
 #
-# The compiler decides how many registers a kernel uses, and every check reports that number.
+# A **register** holds one 4-byte variable of one thread. The compiler decides how many a kernel
+# uses, and **spills** to memory what does not fit. Every check reports both numbers.
 #
 # ## Exercise: how many CTAs fit?
 #

@@ -12,8 +12,9 @@
 # and write **probes**: small kernels that each show one property of the hardware. It takes about
 # 55 minutes.
 #
-# The probes run on any NVIDIA card from sm_80 up, RTX cards included. If this machine has one,
-# they show its readings beside the model's. If not, they say that they show the model.
+# The probes run on any NVIDIA card from the generation called sm_80 up, RTX cards included. If this
+# machine has one, they show its readings beside the model's. If not, they say that they show the
+# model.
 
 # %%
 from tvm.script import tirx as T
@@ -160,7 +161,7 @@ access_map("memory.strided_copy")
 
 # %% [markdown]
 # `probe` times the last kernel that you checked, once for each value in a list. Every run below
-# delivers the same 8 MB. **Predict** the stride at which the time stops growing.
+# delivers the same 8 MB. **Predict** the stride at which the count of sectors stops growing.
 
 # %% tags=["explore"]
 probe("memory.strided_copy", n=2**21, offset=0, stride=[1, 2, 4, 8, 16])
@@ -168,8 +169,8 @@ probe("memory.strided_copy", n=2**21, offset=0, stride=[1, 2, 4, 8, 16])
 # %% [markdown]
 # The sectors double with the stride. The time follows only once they fill the memory's bandwidth:
 # at small strides, this kernel spends most of its time starting CTAs and waiting. From a stride of
-# 8 floats, each lane has a sector to itself, and the count cannot pass 32. A real card may slow
-# down once more at 16, because its DRAM can deliver sectors in pairs.
+# 8 floats, each lane has a sector to itself, and the count cannot pass 32. The time still grows at
+# 16, in the model as on a card, because HBM delivers sectors in pairs, wanted or not.
 #
 # ## Banks
 #
@@ -197,8 +198,9 @@ probe("memory.strided_copy", n=2**21, offset=0, stride=[1, 2, 4, 8, 16])
 # on by 33 words each turn (one row down, one bank along), wrapping around at 1,024. All lanes move
 # together, so every load has the same conflict.
 #
-# A `range` loop in a kernel is a real loop on the GPU. A variable such as `total` lives in a
-# register, and its first value fixes its type.
+# A `range` loop in a kernel is a real loop on the GPU, though the compiler may **unroll** a short
+# one: write its turns out in full. A variable such as `total` lives in a register, and its first
+# value fixes its type.
 
 
 # %% answer="memory.bank_conflict"
@@ -300,9 +302,9 @@ check("memory.broadcast", polynomial)
 # the `if`, because every thread of the CTA has to reach it, including those that copied nothing.
 
 # %% [markdown]
-# This run has five terms. If your loop is unrolled, the assembler merges the first four reads into
-# one 16-byte load, and the map opens on two rows of four cells marked ×16. Each row is a wavefront
-# that hands those four words to half of the warp, so the load takes two in place of four. Move the
+# This run has five terms. If the loop was unrolled, the compiler merges the first four reads into
+# one load of 16 bytes a lane, and the map opens on two rows of four cells marked ×16. So wide a
+# load serves half of the warp at a time, so it takes two wavefronts in place of four. Move the
 # slider on to the fifth term: its single cell, marked ×32, is one word going to the whole warp.
 
 # %% tags=["explore"]

@@ -28,7 +28,7 @@ from autograder.views.probes import probe
 #
 # | Level | Size on a B200 | Serves |
 # |---|---|---|
-# | shared memory, and the L1 cache beside it | up to 228 KB of shared memory | one SM |
+# | shared memory, and the L1 cache beside it | up to 228 KiB of shared memory | one SM |
 # | L2 cache | 126 MB | every SM |
 # | HBM | the card's whole memory | every SM |
 #
@@ -97,7 +97,8 @@ probe("memory.chase_shared", slots=256, hops=[1024, 2048, 4096], per="hops")
 #
 # **PTX**, NVIDIA's assembly language, has a load that skips the L1: `ld.global.cg`, for "cache at
 # the global level". `T.ptx` offers each PTX instruction under its own name, with an underscore
-# after Python's keywords. The destination comes first, and `ptr_to` gives an element's address:
+# after Python's keywords. `.s32` is a signed 32-bit integer. The destination comes first, and
+# `ptr_to` gives an element's address:
 
 
 # %%
@@ -123,8 +124,8 @@ out
 # ## Exercise: chase through the L2 and HBM
 #
 # Make the same chase, straight from `Next` and past the L1. The slots of this ring are 128 bytes
-# apart, so that fetching one does not bring in another. Each holds the index in `Next` of the
-# following slot, ready to use.
+# apart, because caches keep sectors in lines of four, and fetching one slot must not bring in
+# another. Each holds the index in `Next` of the following slot, ready to use.
 
 
 # %% answer="memory.chase_global"
@@ -327,8 +328,8 @@ check("memory.tuned_copy", tuned_copy)
 # %% [markdown]
 # With one CTA on each of the B200's SMs, every step of `depth` adds 4 KB in flight per SM.
 # **Predict**, with your `loads_in_flight` and the HBM latency from your chase, the depth at which
-# the bandwidth levels off. It counts the bytes read and the bytes written. Nothing waits for a
-# store, so ask for half of the 8 TB/s.
+# the bandwidth levels off. The probe counts the bytes read and the bytes written. Nothing waits for
+# a store, so ask for half of the 8 TB/s.
 
 # %% tags=["explore"]
 n = 148 * 1024 * 96

@@ -285,7 +285,8 @@ check("memory.rmsnorm", rmsnorm)
 # Here are two of your kernels on the B200's roofline. They use no tensor cores, so the flat roof
 # is that of ordinary float32 arithmetic, and the slope is the bandwidth that HBM can sustain.
 # Choose a kernel to see how close it is to its ceiling. The slider shows what another memory would
-# do to that ceiling. Why is `cta_sums` so much further below the slope? Count its bytes in flight.
+# do to that ceiling. `cta_sums` is much further below the slope, because each thread loads one
+# float and then waits: too few bytes are in flight.
 
 # %% tags=["explore"]
 roofline("memory.rmsnorm", "memory.cta_sum")

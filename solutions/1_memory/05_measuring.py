@@ -25,6 +25,7 @@ from autograder.views.readings import clocks, profiles, stopwatches
 #
 # Here is the lesson's patient. It exchanges neighbouring elements through shared memory. `stride`
 # spreads its loads, `pitch` spreads its shared words, and `ctas` sets how much of the card it uses.
+# `warp_sync` is a barrier for one warp, which is enough here: `thread ^ 1` is in the same warp.
 
 
 # %%
@@ -59,7 +60,8 @@ stopwatches(patient)
 #   only that. Waiting for the card cures it, but adds the cost of the launch and of the wait.
 # - **An event** is a marker in the same queue, at which the card reads its own clock. Two events
 #   round a kernel time the kernel, if the card has other work to do until all three are queued.
-#   Otherwise it reaches the first event early, and times the host's delay too.
+#   Otherwise it reaches the first event early, and times the host's delay too. Emptying the cache
+#   is such work, so do not wait after it.
 # - **The first launch** loads the code. Throw it away: that is called warming up.
 # - **The cache remembers.** A loop over one small buffer finds it in the L2 every time. In a real
 #   program other kernels run in between, so empty the cache before each launch.
@@ -67,7 +69,8 @@ stopwatches(patient)
 # ![](figure:stopwatch)
 #
 # Even then, something else disturbs a launch now and again, and only ever makes it longer. So take
-# many readings and report their **median**, which a few bad ones cannot move.
+# many readings and report their **median**, which a few bad ones cannot move. The minimum
+# would flatter a real kernel, whose undisturbed launches vary too.
 #
 # ## Exercise: a stopwatch
 #
@@ -168,6 +171,10 @@ check("memory.profile", diagnose)
 # Four launches of `patient` went through the profiler. One is healthy, one has a `stride` of 8, one
 # a `pitch` of 32, and one only 33 CTAs. Each cell has the card's reading, and under it the model's
 # where it has one. The last rows come from your `diagnose`. Work out which launch is which.
+#
+# Expect small differences. The card counts a few percent more wavefronts than any conflict
+# explains. It also counts fewer bytes of HBM than the kernel moves, as the last stores are still
+# in the L2.
 
 # %% tags=["explore"]
 profiles(patient)

@@ -57,16 +57,17 @@ generated_code(round_trip)
 
 # %% [markdown]
 # - **Lowered TIRx.** Find `f * 256 + tid * 8`. The tile has become flat, and a thread moves 8
-#   halves in each of two rounds.
-# - **CUDA.** The kernel is the last function, and says the same in C++. The small functions above
-#   it each wrap one PTX instruction.
+#   float16 values, or **halves**, in each of two rounds.
+# - **CUDA.** Scroll to the end. The kernel is the last function, and says the same in C++. The
+#   small functions just above it each wrap one PTX instruction.
 # - **PTX.** Find `ld.global.v4.u32`, a load of 16 bytes. The loop has been written out: load,
 #   store, load, store.
 # - **SASS.** Find `LDG.E.128`. Both loads now come first, so that their latencies overlap.
 #
 # ![](figure:copy_shares)
 #
-# SASS has no manual, but a few names go a long way. A suffix of `.64` or `.128` is a width in bits.
+# SASS has no manual, but a few names go a long way. On an instruction's name, `.64` or `.128` is a
+# width in bits.
 #
 # | SASS | Meaning |
 # |---|---|

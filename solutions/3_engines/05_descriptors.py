@@ -29,7 +29,8 @@ from autograder import check, todo
 #
 # One `tcgen05.mma` covers 16 of `k`. Its name says only that the operands are 16-bit floats. All
 # else is data. Two **shared-memory descriptors** say where `A` and `B` lie, and the **instruction
-# descriptor** gives the shapes and types. (The four zeros are a mask of rows to leave unwritten.)
+# descriptor** gives the shapes and types. The four zeros are a mask of rows to leave unwritten.
+# `accumulate` is a condition, such as `step > 0`: the numbers 0 and 1 will not do.
 #
 # ![](figure:descriptors)
 #
@@ -44,7 +45,8 @@ from autograder import check, todo
 # | M | 24 | `m // 16` |
 #
 # Return the descriptor as a Python integer. `dtype` is `"float16"` or `"bfloat16"`, for both
-# operands. `value << bit` puts a value in its field, and `|` joins fields.
+# operands. (bfloat16 also has 16 bits, but gives eight to the exponent, as float32 does, where
+# float16 gives five.) `value << bit` puts a value in its field, and `|` joins fields.
 
 
 # %% answer="engines.instruction_descriptor"
@@ -116,6 +118,7 @@ def tile_kernel(n, row_bytes, dtype, multiply, read_out):
 
         if warp == 0:
             if T.cuda.elect_sync():
+                # A pointer as a byte's number in shared memory
                 a_start: T.let = T.cuda.cvta_generic_to_shared(As.ptr_to([0, 0]))
                 b_start: T.let = T.cuda.cvta_generic_to_shared(Bs.ptr_to([0, 0]))
                 multiply(base, a_start, b_start, n, row_bytes, dtype)
@@ -162,7 +165,7 @@ def read_by_rows(D, base, warp, lane, n):
 #
 # | Field | Lowest bit | Value |
 # |---|---|---|
-# | start | 0 | the address in units of 16 bytes; only its lowest 14 bits |
+# | start | 0 | the lowest 14 bits of the address divided by 16 |
 # | leading offset | 16 | not read for these tiles: leave it 0 |
 # | stride | 32 | from one atom of eight rows to the next, in units of 16 bytes |
 # | fixed | 46 | 1 |

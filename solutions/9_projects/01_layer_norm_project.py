@@ -41,6 +41,7 @@ from autograder import check, todo
 # | Shapes | `W` and `B` are `(width,)`, and the others `(rows, width)` |
 # | Rows | any number from 1 up, **known only at run time** |
 # | Data | some rows have a mean near 1,000 and a small spread; some are constant |
+# | Rounding | the mean and the variance may come from the sum before or after it is rounded |
 # | Timed at | 4,096 rows of 4,096 |
 #
 # ## A size that comes from the arguments

@@ -96,7 +96,7 @@ from autograder import check, todo
 # | Right, on the tensor core | 6 |
 # | 500 TFLOP/s: loads overlap the MMAs | 3 |
 # | 1,000 TFLOP/s: the tensor core rarely waits | 3 |
-# | As fast as the reference | 8 |
+# | Within 5% of the reference's time | 8 |
 
 
 # %% answer="project.gemm"

@@ -79,7 +79,7 @@ from autograder import check, todo
 # |---|---|
 # | Right, on the tensor core | 8 |
 # | 600 TFLOP/s: loads, MMAs and softmax overlap | 4 |
-# | As fast as the reference | 8 |
+# | Within 5% of the reference's time | 8 |
 
 
 # %% answer="project.attention"

@@ -198,7 +198,9 @@ Triple.apply(x), x.grad
 #
 # Write `differentiable(forward, backward)`. It is given two functions that behave as
 # `to_torch(swiglu)` and `to_torch(swiglu_backward)` do, and returns a function of `g` and `u` that
-# autograd can differentiate. `g` and `u` have one shape, with any number of axes and any strides.
+# autograd can differentiate. `g` and `u` have one shape, with one axis or more, of which the last
+# is a multiple of 4. They may be any view: `.contiguous()` mends strides, but only a copy mends a
+# slice that starts off a multiple of 16 bytes.
 #
 # The check compares your gradient with finite differences. So that only calling them can pass, its
 # two functions compute another activation, in float64.

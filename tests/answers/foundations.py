@@ -90,6 +90,7 @@ VARIANTS = [
         ("1 << 4 | operand << 7 |", "16 + 128 * operand |"),
     ),
     wrong("engines.descriptors", "half the stride", "stride", ("8 * row_bytes // 16", "0")),
+    wrong("engines.descriptors", "a number to accumulate", "a condition", ("step > 0)", "step)")),
     wrong("engines.descriptors", "overwrites", "must add", ("step > 0)", "False)")),
     wrong(
         "engines.descriptors",

@@ -133,3 +133,12 @@ def test_a_sum_is_followed_through_tma_and_tensor_memory_to_each_block_of_k():
 def test_the_minus_infinity_of_a_mask_is_not_blamed_for_another_nan():
     d = debugging("attention.causal")
     assert d.first_nan().summary.startswith("No output is NaN")
+    assert d.first_nan()[0].value == -math.inf
+
+
+@pytest.mark.slow
+def test_overlapping_views_keep_the_name_and_type_that_they_were_written_with():
+    trail = debugging("attention.roles").follow("Out", 0, 0, 0)
+    stored = trail.follow("cta.weights")
+    assert stored[0].name.startswith("cta.weights[") and 0 < stored[0].value <= 1
+    assert repr(stored[:1]) == repr(stored[0]) and "called from" in repr(trail)

@@ -59,6 +59,7 @@ def narrow(estimate: Estimate, shape: Shape) -> str | None:
             return (
                 f"Not 16 bytes wide: {described(worst)} moves {worst.width} bytes per thread. A "
                 "`T.vectorized` loop stays whole only with no guard inside it, and with an index "
-                "that is provably aligned: name its parts with `T.let`."
+                "that is provably aligned: name its parts with `T.let`. A `Tx.copy` cannot see "
+                "through `T.let`: write its slice's start in place, or name it with `T.meta_var`."
             )
     return None

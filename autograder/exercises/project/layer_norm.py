@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from autograder.exercises.memory.evidence import narrow
 from autograder.exercises.spec import KernelExercise, Shape, Technique, Tensors, Tolerance
 from autograder.exercises.traces import bytes_fetched, own_name
 from autograder.timing.results import Estimate
@@ -91,7 +92,7 @@ def _slower_than_a_copy(modelled: Estimate, shape: Shape) -> str | None:
     return (
         f"Modelled on {modelled.gpu}, this takes {modelled.seconds * 1e6:.1f} µs and a copy of the "
         f"same bytes {copy * 1e6:.1f} µs: {copy / modelled.seconds:.0%} of its speed. "
-        + modelled.limit
+        + (narrow(modelled, shape) or modelled.limit)
     )
 
 
