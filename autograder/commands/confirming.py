@@ -28,6 +28,8 @@ RIVALS = {
     "hopper.cluster": ["torch.mm"],
     "hopper.attention": _SDPA,
     "hopper.ping_pong": _SDPA,
+    "precision.quantise": ["torch clone"],
+    "precision.hopper": ["torch._scaled_mm"],
 }
 _GEMM_SIZES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096)]
 # Shapes that a reference is timed at in place of its exercise's one
@@ -47,6 +49,7 @@ SHAPES: dict[str, dict[str, Shape]] = {
         for tokens in (4096, 8192)
         for causal in (False, True)
     },
+    "precision.hopper": {str(size): dict.fromkeys("MNK", size) for size in (4096, 8192)},
 }
 # Shapes that it is timed at as well, large enough that the launch does not count
 LARGE: dict[str, Shape] = {
@@ -54,10 +57,17 @@ LARGE: dict[str, Shape] = {
     "memory.wide_copy": {"n": 69_206_016},
     "memory.tuned_copy": {"n": 69_206_016, "ctas": 264, "depth": 8},
     "memory.rmsnorm": {"rows": 32768, "width": 4096},
+    "precision.quantise": {"blocks": 8192 * 16384 // 32},
 }
 # Slower answers whose cost a lesson quotes, as edits to the master
 FOILS: dict[str, dict[str, Edits]] = {
-    "memory.transpose": {"conflicted": [("(64, 65)", "(64, 64)")]}
+    "memory.transpose": {"conflicted": [("(64, 65)", "(64, 64)")]},
+    "precision.hopper": {
+        "rolled": [
+            ("cta.blocks // 4", "cta.blocks"),
+            ("_block in T.unroll(4)", "_block in T.unroll(1)"),
+        ]
+    },
 }
 
 
@@ -83,12 +93,13 @@ def trials(only: Sequence[str] = ()) -> Iterator[Trial]:
         wanted = not only or {exercise.id, exercise.id.partition(".")[0]} & set(only)
         if not (wanted and isinstance(exercise, KernelExercise)):
             continue
-        for label, shape in SHAPES.get(exercise.id, {"": exercise.timed}).items():
+        shapes = SHAPES.get(exercise.id, {"": exercise.timed})
+        for label, shape in shapes.items():
             yield Trial(f"{exercise.id}-{label}".rstrip("-"), exercise, shape)
         if exercise.id in LARGE:
             yield Trial(f"{exercise.id}-large", exercise, LARGE[exercise.id])
         for label, edits in FOILS.get(exercise.id, {}).items():
-            yield Trial(f"{exercise.id}-{label}", exercise, exercise.timed, edits)
+            yield Trial(f"{exercise.id}-{label}", exercise, next(iter(shapes.values())), edits)
 
 
 def pack_references(folder: Path, arch: str, sms: int, only: Sequence[str] = ()) -> int:

@@ -14,6 +14,12 @@ def _mm(a: Any, b: Any, d: Any, **_: Any) -> Any:
     return torch.mm(a, b.T, out=d)
 
 
+def _scaled_mm(a: Any, b: Any, a_scales: Any, b_scales: Any, d: Any, **_: Any) -> Any:
+    import torch
+
+    return torch._scaled_mm(a, b.T, a_scales.T, b_scales.T, out_dtype=d.dtype, out=d)
+
+
 def _copy(source: Any, *rest: Any, **_: Any) -> Any:
     return rest[-1].view(-1).copy_(source.view(-1))
 
@@ -35,7 +41,9 @@ def _attention(backend: str) -> Callable[..., Any]:
 # Each takes the kernel's arrays as CUDA tensors, and its shape as keywords.
 RIVALS: dict[str, Callable[..., Any]] = {
     "torch.mm": _mm,
+    "torch._scaled_mm": _scaled_mm,
     "torch copy": _copy,
+    "torch clone": lambda source, *_, **__: source.clone(),
     "SDPA flash": _attention("FLASH_ATTENTION"),
     "SDPA cuDNN": _attention("CUDNN_ATTENTION"),
 }
