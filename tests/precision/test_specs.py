@@ -37,7 +37,8 @@ def answered(name, shape):
 
 
 def answer(arguments):
-    arguments.poison()
+    for name in arguments.exercise.outputs:  # the capstone's oracle keeps what is there, if right
+        arguments.named[name].view(torch.uint8).zero_()
     expected = arguments.exercise.oracle(arguments.named, arguments.case.shape, slice(None))
     for name in arguments.exercise.outputs:
         arguments.named[name].copy_(expected[name])
