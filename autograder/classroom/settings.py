@@ -97,7 +97,8 @@ class Classroom:
 
     @property
     def config(self) -> Config:
-        return self.coursedir.config
+        # nbgrader's commands make the directory first, and it keeps their empty configuration.
+        return (self.coursedir.parent or self.coursedir).config
 
     @property
     def secret(self) -> str:

@@ -174,4 +174,4 @@ def _lacking(message: str) -> Finding:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+    return f"{100 * share:.3g}%" if share >= 1e-4 else "under 0.01%"

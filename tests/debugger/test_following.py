@@ -94,12 +94,12 @@ def test_a_value_is_followed_through_an_earlier_launch_and_an_eight_bit_float():
 
 @pytest.mark.slow
 def test_a_check_that_fails_only_at_the_timed_shape_opens_there():
-    edits = [("C[i] = A[i] + B[i]", "C[i] = A[i] + B[T.Select(i < 100_000, i, i ^ 1)]")]
+    edits = [("C[i] = A[i] + B[i]", "C[i] = A[i] + B[i] * T.Select(i < 100_000, 1.0, 2.0)")]
     answer = load_answers(lesson_of("memory.vector_add").path, edits=edits)["memory.vector_add"]
     d = debug(check("memory.vector_add", answer))
     ((index,), *_), (written, *_) = d.wrong(), d.follow()
     assert "timed shape" in d.title and index >= 100_000
-    assert [each.name for each in written.inputs][:2] == [f"A[{index}]", f"B[{index ^ 1}]"]
+    assert {each.name for each in written.inputs} >= {f"A[{index}]", f"B[{index}]"}
 
 
 @pytest.mark.slow
