@@ -140,9 +140,9 @@ rung_timeline("gemm.tma")
 ladder("gemm.tma")
 
 # %% [markdown]
-# On its own, TMA buys little or nothing, and may even cost a little. The threads are free, but each
-# block still waits out a whole trip to L2, and that trip was most of rung 3's time too. What TMA
-# gives is a load that nobody has to stay with, which the rest of the ladder depends on.
+# TMA has a whole block in flight at once, and the threads are free. But the tensor core still idles
+# most of the time, because each block waits out a whole trip to L2. The larger gift is a load that
+# nobody has to stay with, which the rest of the ladder depends on.
 #
 # ### What occupancy alone would buy
 #
