@@ -1,7 +1,7 @@
 """Mutates every solution region and judges each mutant: a survivor must be a right answer.
 
 `bench mutants` takes the whole course, or the exercise ids and topics that follow. A number among
-them is the most mutants to judge of each exercise; alone, it limits only the `SAMPLED` topics.
+them is the most mutants to judge of each exercise; alone, it spares the `WHOLE` topics.
 Verdicts are kept in the cache folder, so a run can be stopped and resumed. A mutant that lost
 points is not judged again until its answer's cell changes: delete the `mutants-*` files there to
 judge all of them anew.
@@ -28,7 +28,7 @@ TITLE = "Mutants of the solutions"
 SUBJECTS = "exercises or topics"
 REASONS = Path(__file__).parents[1] / "survivors"
 UNJUDGED = "broke the judge"
-SAMPLED = ("gemm", "attention", "hopper", "project")  # whose mutants take seconds each
+WHOLE = ("memory", "layout", "engines", "clinic")  # the others have many mutants, and slow ones
 
 
 def run(*subjects: str) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def run(*subjects: str) -> dict[str, Any]:
     rows = {}
     for exercise_id in _exercise_ids(named):
         mutants = mutants_of(lesson_of(exercise_id), exercise_id)
-        limited = named or exercise_id.partition(".")[0] in SAMPLED
+        limited = named or exercise_id.partition(".")[0] not in WHOLE
         verdicts = _verdicts(exercise_id, _kinds_in_turn(mutants)[: most if limited else None])
         counts = Counter(verdicts.values())
         rows[exercise_id] = {
