@@ -254,6 +254,7 @@ VARIANTS = [
         "one owner",
         (f"turn * self.ctas() + {SNAKE}", "turn + cta"),
     ),
+    right("persistent", "deals backwards first", ("Select(turn % 2 == 0", "Select(turn % 2 == 1")),
     right(
         "persistent",
         "groups backwards",

@@ -145,7 +145,10 @@ def longest_not_first(modelled: Estimate, shape: Shape) -> str | None:
     """A task starts with both tiles' scores, and ends with both tiles' values."""
     order = "".join("V" if is_values else "S" for is_values, _, _ in products(modelled))
     lengths = [task.count("S") // 2 for task in order.replace("VVSS", "VV SS").split()]
-    if lengths[:1] != [shape["kv_len"] // TILE] or lengths != sorted(lengths, reverse=True):
+    # The first CTA may get any task of the first turn, so as little as the shortest of those.
+    tasks = shape["heads"] * shape["q_len"] // (2 * TILE)
+    least = shape["kv_len"] // TILE * (1 - SMS / tasks)
+    if not lengths or lengths[0] < least or lengths != sorted(lengths, reverse=True):
         return (
             f"The first CTA takes tasks of {', '.join(map(str, lengths))} blocks, in that order. "
             "Number the tasks from the longest down, across all groups of heads."
