@@ -292,6 +292,7 @@ VARIANTS = [
         "nothing queued",
         (PANEL, f"{PANEL}            wgmma_wait(0)\n            wgmma_wait(1)\n"),
     ),
+    lazy("project.gradient", "axis 1", 0, "multiple of 4", ("tensor.shape[-1]", "tensor.shape[1]")),
     right("memory.roofline", "an array", (PLACED, f"return np.array([intensity, {CEILING}])")),
     right(
         "memory.vector_add",

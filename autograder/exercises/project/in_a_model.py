@@ -78,6 +78,8 @@ def _as_op(compute: Callable[..., tuple[torch.Tensor, ...]], names: str) -> Call
         for name, tensor in zip(names.split(), tensors, strict=True):
             if tensor.ndim != 2 or tensor.shape != tensors[0].shape:
                 raise ValueError(f"`{name}` must be (rows, width), and is {tuple(tensor.shape)}.")
+            if tensor.shape[1] % 4:
+                raise ValueError(f"The width of `{name}` is {tensor.shape[1]}, no multiple of 4.")
             if not tensor.is_contiguous():
                 raise ValueError(f"`{name}` must be contiguous, but was given a strided view.")
         results = compute(*(tensor.detach() for tensor in tensors))
@@ -207,7 +209,7 @@ EXERCISES = [
     ValueExercise(
         id="project.gradient",
         title="A gradient check",
-        domain="tensors of one shape, with any axes and strides",
+        domain="tensors of one shape, with any axes and strides; the last axis a multiple of 4",
         cases=[
             {"size": [3, 4], "strided": False},
             {"size": [2, 3, 8], "strided": False},
