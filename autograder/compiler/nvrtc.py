@@ -89,6 +89,8 @@ def compile_cuda(source: str, arch: str) -> Compiled:
                 "\nTVM cannot write the addresses of this `T.vectorized` loop, as happens with a "
                 "swizzled layout. Use `T.unroll`, or a tile copy."
             )
+        if re.search(r'conversion from "u?longlong4" to "uint2"', compiled.log):
+            message += "\nA cast in a `T.vectorized` loop takes two or four values, and not eight."
         raise fault(kind, message)
     return compiled
 

@@ -32,6 +32,7 @@ class Output:
     expected: np.ndarray
     unwritten: np.ndarray
     tolerance: Tolerance
+    in_bytes: bool = False  # then a kernel can write the very value that marks `unwritten`
 
     def close(self, got: np.ndarray, expected: np.ndarray) -> np.ndarray:
         relative, absolute = self.tolerance.relative, self.tolerance.absolute
@@ -93,6 +94,11 @@ def _never_written(output: Output) -> str | None:
         return f"`{output.name}` was never written: no store reached it."
     if not output.unwritten.any():
         return None
+    if output.in_bytes:
+        return (
+            f"{output.unwritten.sum():,} of them, within {_extent(output.unwritten)}, hold the "
+            "byte that the output starts with. They were never written, or were given that value."
+        )
     rest = "The rest is right" if (output.wrong == output.unwritten).all() else "Others are wrong"
     return (
         f"{output.unwritten.sum():,} of them were never written, within "

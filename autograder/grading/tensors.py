@@ -129,6 +129,7 @@ class Arguments:
             expected.double().reshape(got.shape).reshape(folded).numpy(),
             self.unwritten(name)[rows].reshape(folded).numpy(),
             self.exercise.tolerance(self.case.shape),
+            in_bytes=got.itemsize == 1,
         )
 
     def _example(self, output: Output, rows: torch.Tensor | None = None) -> str:

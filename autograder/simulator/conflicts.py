@@ -1,17 +1,17 @@
 """Words and records what shadow memory finds."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from autograder.compiler.program import Instruction
 from autograder.isa.memory import ORDERED_LOAD
 from autograder.simulator import cures, phases
 from autograder.simulator.order import Event
-from autograder.simulator.shadow import Conflict
+from autograder.simulator.shadow import COPY, Conflict
 from autograder.simulator.wording import Row, explained
 
 if TYPE_CHECKING:
     from autograder.simulator.machine import Warp
-    from autograder.simulator.memories import Memory
+    from autograder.simulator.memories import Memory, TensorMemory
 
 _DOERS = {"atomic": "an atomic ", "MMA": "the MMA ", "TMA": "the copy engine "}
 # rule -> kind, headline, advice
@@ -73,7 +73,8 @@ def _row(event: Event, writes: bool) -> Row:
     verb = "writes it" if writes else "reads it"
     if event.engine == "mbarrier":
         verb = "makes it an mbarrier"
-    return event.warp.label, event.instruction.location, _DOERS.get(event.engine, "") + verb
+    doer = "the copy " if event.pipeline == COPY else _DOERS.get(event.engine, "")
+    return event.warp.label, event.instruction.location, doer + verb
 
 
 def report(memory: "Memory", found: Conflict, event: Event, writes: bool) -> None:
@@ -125,6 +126,12 @@ def _report_missing_fence(
     event.warp.machine.verdicts.hazard(error, "proxy-refill" if overwrites else "proxy-fence")
 
 
+def _is_in_sums(event: Event, column: int) -> bool:
+    """Whether a column of tensor memory lies in the accumulator of the MMA that reads it."""
+    address, _, columns = event.pipeline
+    return 0 <= column - (address & 0xFFFF) < columns
+
+
 def report_unwritten(memory: "Memory", offset: int, event: Event) -> None:
     verdicts = event.warp.machine.verdicts
     if not verdicts.is_new("uninitialised", event.instruction):
@@ -135,10 +142,17 @@ def report_unwritten(memory: "Memory", offset: int, event: Event) -> None:
     )
     if memory.space == "tensor" and event.engine == "MMA":
         advice = "Tensor memory starts as garbage, so the first MMA of a sum must not accumulate."
+        if not _is_in_sums(event, cast("TensorMemory", memory).column_at(offset)):
+            advice = "The MMA takes an operand or its scales from there. Check which columns your "
+            advice += "copies fill, and which the MMA is given."
+    place, owner = memory.place(offset), getattr(memory, "cta", event.warp.cta)
+    if owner is not event.warp.cta:
+        place += f" in CTA {owner.number}"
+        advice += " A load reaches another CTA only if its `cta_mask` or its address says so."
     if memory.space == "global":
         advice = "A workspace starts as garbage. Write it first, or list it in `chain`'s `zeroed`."
     more, advice = phases.passed_too_soon([event.warp]) or ([], advice)
-    headline = f"Uninitialised read: nothing has written {memory.place(offset)}."
+    headline = f"Uninitialised read: nothing has written {place}."
     error = explained("uninitialised", headline, rows + more, advice)
     verdicts.suspect(error, event.warp.index, (memory.space, memory.name_at(offset)))
 

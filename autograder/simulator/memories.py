@@ -145,6 +145,9 @@ class TensorMemory(Memory):
     def name_at(self, offset: int) -> str:
         return ""
 
+    def column_at(self, offset: int) -> int:
+        return offset // (TMEM_LANES // TMEM_GROUP)
+
     def place(self, offset: int) -> str:
         column, group = divmod(offset, TMEM_LANES // TMEM_GROUP)
         return f"tensor memory (lane {group * TMEM_GROUP}, column {column})"

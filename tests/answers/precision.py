@@ -33,6 +33,14 @@ VARIANTS = [
         (".reshape(x.shape), scales", ".reshape(x.shape), np.float32(scales)"),
     ),
     wrong("quantise", "rounds down", " + 0x7FFFFF)", ")", "round up"),
+    wrong("quantise", "a code that is the filler", " + 0x7FFFFF)", " + 1)", "given that value"),
+    wrong(
+        "quantise",
+        "casts eight at once",
+        "vectorized(4):\n                codes[4 * half + i] = T.cast(scaled[4 * half + i]",
+        "vectorized(8):\n                codes[i] = T.cast(scaled[i]",
+        "not eight",
+    ),
     wrong("quantise", "always one more", "0x7FFFFF", "0x800000", "exact power"),
     wrong("quantise", "one shuffle", "step in T.unroll(2)", "step in T.unroll(1)", "all the lanes"),
     right(
@@ -87,6 +95,13 @@ VARIANTS = [
         "rows 128 to 255",
     ),
     wrong("mxfp8", "bytes backwards for A", "| byte << 29", "| 3 - byte << 29", "row"),
+    wrong(
+        "mxfp8",
+        "scales copied elsewhere",
+        "B_SCALES + 4 * group",
+        "B_SCALES + 8 * group",
+        "its scales",
+    ),
     right("mxfp8", "other columns", ("= 256, 260", "= 400, 300")),
     wrong(
         "two_levels",
@@ -122,6 +137,12 @@ VARIANTS = [
         "SFB[stage, cta.rank,",
         "SFB[stage, 1 - cta.rank,",
         "each other's scales",
+    ),
+    Variant(
+        "precision.nvfp4_gemm",
+        "B's scales stay in one CTA",
+        [(" cta_mask=0b11, **how", " **how"), ("3 * 4 * 512", "2 * 4 * 512")],
+        says="reaches another CTA only if",
     ),
     wrong("nvfp4_gemm", "a shallow ring", "stages=5", "stages=3", "slow"),
     Variant(
