@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.distributed.tensor  # `assert_close` would import it while `Generator` is replaced
 import tvm
 from torch.overrides import TorchFunctionMode
 
