@@ -1,6 +1,6 @@
 """Right answers of other speeds than the reference's, as edits to the masters.
 
-There are four for each exercise that is graded on speed and that Hopper can run.
+Each exercise that is graded on speed and that Hopper can run has four or more.
 """
 
 _ADD_LAUNCH = "T.cta_id([(n + 255) // 256])\n        thread = T.thread_id([256])"
@@ -43,10 +43,33 @@ def _awaits_loads(every):
     return _LOAD, f"{_LOAD}            if k % {every} == 0:\n                {wait}\n"
 
 
+def _uses_stages(stages):
+    """The producer waits for a later slot as well, so fewer than four are ever in use."""
+    ahead = f"(cta.ring.stage + {4 - stages})"
+    wait = f"cta.consumed.wait({ahead} % 4, cta.ring.phase ^ ({ahead} // 4))"
+    expects = "cta.loaded.arrive(cta.ring.stage, STAGE_BYTES)"
+    return expects, f"{wait}\n            {expects}"
+
+
+def _by_element(copy, assignment):
+    return copy, f"for k in T.unroll(4):\n                {assignment}"
+
+
+_TILE_OUT = "Tx.copy(B[left + row, top + 4 * x : top + 4 * x + 4], tile[row, 4 * x : 4 * x + 4])"
+_SCALAR_OUT = _by_element(_TILE_OUT, "B[left + row, top + 4 * x + k] = tile[row, 4 * x + k]")
+_SCALAR_IN = _by_element(
+    "Tx.copy(tile[4 * x + j, 4 * y : 4 * y + 4], turned[j, :])",
+    "tile[4 * x + j, 4 * y + k] = turned[j, k]",
+)
 _RING = {
     "drains": [_CONSUMER_DRAINS],
     **{f"awaits-{every}": [_awaits_loads(every)] for every in (1, 2, 8)},
 }
+_SHALLOW = {
+    **{f"{stages}-stages": [_uses_stages(stages)] for stages in (2, 3)},
+    "2-stages-drains": [_uses_stages(2), _CONSUMER_DRAINS],
+}
+_IN_STEP = ("            stagger(cta, turn, k)\n", "")  # the stagger needs all four stages
 _NORM_LOADS, _NORM_STORES = _scalar(8, 16, "held[part, k] = X"), _scalar(8, 16, "Y[row")
 _COPY_LOADS, _COPY_STORES = _scalar(4, 20, "held[part, k] ="), _scalar(4, 20, "B[first + part")
 SLOWER = {
@@ -89,14 +112,19 @@ SLOWER = {
             f"swizzle-{bits}-{shift}": [(_SWIZZLE, _SWIZZLE.replace("3, 6", f"{bits}, {shift}"))]
             for bits, shift in [(1, 6), (2, 6), (3, 3)]
         },
+        "scalar-stores": [_SCALAR_OUT],
+        "scalar-plain": [_SCALAR_IN, _SCALAR_OUT, (_SWIZZLE, "TileLayout(S[(64, 64)])")],
+        "down-columns": [
+            _by_element(_TILE_OUT, "B[left + 4 * x + k, top + row] = tile[4 * x + k, row]")
+        ],
     },
     "hopper.pipeline": {
         "drains": [_DRAINS],
         **{f"{stages}-stages": [("STAGES = 4", f"STAGES = {stages}")] for stages in (2, 3)},
         "2-stages-drains": [("STAGES = 4", "STAGES = 2"), _DRAINS],
     },
-    "hopper.specialise": _RING,
-    "hopper.cluster": _RING,
+    "hopper.specialise": _RING | _SHALLOW,
+    "hopper.cluster": _RING | {name: [*edits, _IN_STEP] for name, edits in _SHALLOW.items()},
     "hopper.attention": {
         "roots": [_ROOTS],
         "shuffles": [_SHUFFLES],

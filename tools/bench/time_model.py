@@ -14,23 +14,22 @@ _SETS = {
     "predicted": "B200, tirx-kernels, the predicted half",
     "answers": "H100, right answers of different speeds",
     "everyday": "Calibration: H100, everyday families",
-    "probes": "Calibration: H100, probes",
     "h100": "Calibration: H100, copies and GEMMs",
-    "h200": "Calibration: H200, copies and GEMMs",
     "learned": "Calibration: B200, tirx-kernels, the other half",
     "designs": "Calibration: B200, the seven GEMM designs",
 }
 
 
 def run() -> dict[str, Any]:
+    from tests.evidence.timed_sets import COURSE_KINDS
     from tools.timing.answers import answer_rows
     from tools.timing.measured import hopper_rows
     from tools.timing.published import design_rows
 
     return {
         "version": 2,
-        **{part: hopper_rows(part) for part in ("set_aside", "everyday", "probes")},
-        **{gpu.lower(): hopper_rows("times", gpu) for gpu in ("H100", "H200")},
+        **{part: hopper_rows(part) for part in ("set_aside", "everyday")},
+        "h100": hopper_rows("times", only=COURSE_KINDS),
         "answers": answer_rows(),
         "designs": design_rows(),
     }
