@@ -84,19 +84,21 @@ def vote(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
 
 _REDUCTIONS: dict[str, Any] = {"add": np.add, "min": np.fmin, "max": np.fmax}
 _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_KEEPING_NAN: dict[str, Any] = {"min": np.minimum, "max": np.maximum}
 
 
-@instruction(synchronisation.WARP_REDUCE, unless=["abs", "NaN"])
+@instruction(synchronisation.WARP_REDUCE)
 def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     warp.require(op, "a warp reduction", membermask)
     if _is_varying(membermask):
         raise unsupported(warp, op, "with a mask that differs between lanes")
     warp.record(op, "redux")
     name, dtype = op.modifiers["op"], op.types["a"]
+    a = np.abs(a) if op.modifiers.get("abs") else a
     values, members = np.broadcast_arrays(a, _running(warp))
     stand_in = np.take_along_axis(values, members.argmax(axis=-1)[..., None], axis=-1)
     values = np.where(members, values, 0 if name in ("add", "xor") else stand_in)
-    total = _REDUCTIONS[name].reduce(values, axis=-1, keepdims=True)
+    total = (_KEEPING_NAN if op.modifiers.get("nan") else _REDUCTIONS)[name].reduce(values, axis=-1, keepdims=True)
     if dtype == "float32":
         return [total if total.ndim > 1 else total[0]]
     return [_collapsed(total.astype(dtype).astype(np.int64))]
