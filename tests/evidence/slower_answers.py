@@ -39,7 +39,7 @@ def _scalar(width, indent, start):
 
 
 def _awaits_loads(every):
-    wait = "cta.loaded.wait(cta.ring.stage, cta.ring.phase ^ 1)"
+    wait = "cta.loaded.wait(cta.ring.stage, cta.ring.phase)"
     return _LOAD, f"{_LOAD}            if k % {every} == 0:\n                {wait}\n"
 
 

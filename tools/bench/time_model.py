@@ -1,6 +1,7 @@
 """The time model against times measured on a Hopper card and times published for the B200."""
 
 import json
+from collections import defaultdict
 from statistics import mean, median
 from typing import Any
 
@@ -46,12 +47,23 @@ def _sets(result: dict[str, Any]) -> dict[str, list[Row]]:
     return {title: result[key] for key, title in _SETS.items() if result.get(key)}
 
 
+def _scores(answers: list[Row]) -> str:
+    gaps = defaultdict(list)
+    for row in answers:
+        gap = round(abs(row["modelled_score"] - row["real_score"]), 2)
+        gaps[row["name"].partition("-")[0]].append(gap)
+    rows = [
+        [f"`{name}`", len(own), sum(gap <= 0.1 for gap in own), f"{max(own):.2f}"]
+        for name, own in gaps.items()
+    ]
+    return markdown_table(("Exercise", "Answers", "Within a tenth", "Widest gap"), rows)
+
+
 def table(result: dict[str, Any]) -> str:
     summary = [
         [title, len(rows), *(f"{statistic(errors(rows)):.1%}" for statistic in (mean, median, max))]
         for title, rows in _sets(result).items()
     ]
-    gaps = [abs(row["modelled_score"] - row["real_score"]) for row in result["answers"]]
     return "\n\n".join(
         [
             "[The time model](time-model.md) describes the sets. `results/time_model.json` and "
@@ -59,8 +71,9 @@ def table(result: dict[str, Any]) -> str:
             "published figures.",
             "![Modelled against real times](time-model.svg)",
             markdown_table(("Set", "Kernels", "Mean error", "Median", "Worst"), summary),
-            f"Of the {len(gaps)} answers, {sum(round(gap, 2) <= 0.1 for gap in gaps)} get a speed "
-            f"score within a tenth of what the card gives them. The widest gap is {max(gaps):.2f}.",
+            "Speed scores run from 0 to 1. The gap is between the model's and the H100's, and each "
+            "exercise's answers include its reference.",
+            _scores(result["answers"]),
         ]
     )
 

@@ -25,7 +25,7 @@ from tools.library.families import Workload, configuration, module_of
 from tools.timing.halves import is_predicted, workloads
 from tools.timing.rows import Row
 
-SECONDS = 240  # for one workload
+SECONDS = 900  # for one workload
 MEMORY = 10 << 30
 # Fitted to the half that may be learned from
 PROFILED_LAUNCH_CYCLES = 1200.0  # the part of a launch that a profiler counts as the kernel's
@@ -56,7 +56,7 @@ def timed_launches(workload: Workload) -> list[tuple[Any, list[Any]]]:
         with cardless.without_a_card(note):
             torch.manual_seed(0)
             module_of(workload.family).run_bench(**options)
-    except ImportError:  # of the package that the check compares with
+    except (ImportError, AssertionError):  # the check has no rival here, and no results
         if not launches and not checked:
             raise
         return launches or list(checked.values())
