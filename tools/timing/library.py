@@ -25,7 +25,7 @@ from tools.library.families import Workload, configuration, module_of
 from tools.timing.halves import is_predicted, workloads
 from tools.timing.rows import Row
 
-SECONDS = 900  # for one workload
+SECONDS = 240  # for one workload
 MEMORY = 10 << 30
 # Fitted to the half that may be learned from
 PROFILED_LAUNCH_CYCLES = 1200.0  # the part of a launch that a profiler counts as the kernel's
