@@ -82,6 +82,13 @@ class Reading:
         multiplying = self._busy("tensor core")
         if multiplying >= TENSOR_SATURATED:
             return f"{self._how_busy('tensor core')}.", Cause("tensor core")
+        # With MMAs queued back to back, the path still runs through loads that hold nothing up.
+        if (first := self._first_cta_multiplying()) >= TENSOR_SATURATED:
+            return (
+                f"The tensor core idles {1 - multiplying:.0%} of the time, but only "
+                f"{1 - first:.0%} on the first CTA's SM: the rest is the launch, and SMs that have "
+                "run out of work."
+            ), Cause("tensor core")
         steps, cause = self._largest_part(but="MMAs" if multiplying else "")
         unit = max(_QUEUES.get(cause.kind, ()), key=self._busy, default="")
         if unit == "shared memory" and self._busy(unit) > SATURATED / 2 and self._conflicts():
@@ -105,6 +112,10 @@ class Reading:
         """An SM's own units count on the SMs that have a CTA."""
         crowd = 1 if unit in ("HBM", "L2") else self.crowd
         return min(self.estimate.utilisation[unit] / crowd, 1)
+
+    def _first_cta_multiplying(self) -> float:
+        busy = sum(span.end - span.start for span in self.estimate.timeline if span.kind == "mma")
+        return min(busy / (self.estimate.seconds * self.running), 1)
 
     def _how_busy(self, unit: str) -> str:
         return f"{_SUBJECTS[unit]} busy {self._busy(unit):.0%} of the time"

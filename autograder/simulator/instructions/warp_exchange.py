@@ -98,7 +98,9 @@ def reduce(warp: Any, op: Instruction, a: Any, membermask: Any) -> Any:
     values, members = np.broadcast_arrays(a, _running(warp))
     stand_in = np.take_along_axis(values, members.argmax(axis=-1)[..., None], axis=-1)
     values = np.where(members, values, 0 if name in ("add", "xor") else stand_in)
-    total = (_KEEPING_NAN if op.modifiers.get("nan") else _REDUCTIONS)[name].reduce(values, axis=-1, keepdims=True)
+    total = (_KEEPING_NAN if op.modifiers.get("nan") else _REDUCTIONS)[name].reduce(
+        values, axis=-1, keepdims=True
+    )
     if dtype == "float32":
         return [total if total.ndim > 1 else total[0]]
     return [_collapsed(total.astype(dtype).astype(np.int64))]
