@@ -22,6 +22,7 @@ TARGETS = {
     "engines.mma": (4, 4),
     "gemm": (3, 4),
     "attention": (7, 7),
+    "precision": (10, 10),
 }
 TARGET_GIGABYTES = 1.5
 

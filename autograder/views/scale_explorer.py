@@ -18,6 +18,7 @@ def scale_explorer(recipe: str = "MXFP8") -> LinkedGrids | Picture:
     block, tiles = _RECIPES[recipe]
     places = offsets(_ROWS, 4 * tiles * _STAGES)
     caption = f"{recipe}: {_ROWS} rows by {block * places.shape[1]} of K, which is two stages."
+    caption += " A byte of memory shows the row and the number of its scale."
     memories = ("global memory", "shared memory", "tensor memory")
     return LinkedGrids(caption, [_scene(memory, places, block, tiles) for memory in memories])
 
@@ -49,7 +50,7 @@ def _scene(memory: str, places: np.ndarray, block: int, tiles: int) -> Scene:
             Choice(_words(row, column, place, block, tiles), ([number], [cell]), related)
         )
     starts = [str(block * column) for column in range(places.shape[1])]
-    operand = Grid("Blocks by row and first k", list(map(str, range(_ROWS))), starts, left)
+    operand = Grid("By row and first k: the scale's byte", list(map(str, range(_ROWS))), starts, left)
     return Scene(memory, (operand, Grid(title, rows, columns, right)), choices)
 
 
@@ -60,12 +61,12 @@ def _drawn(
     stage_bytes, across = tiles * _TILE, list(map(str, range(_LINE)))
     lines = range(0, places.size, _LINE)
     if memory == "global memory":
-        return "Global memory: row,scale at each byte", list(map(str, lines)), across, places
+        return "Global memory, by byte", list(map(str, lines)), across, places
     if memory == "shared memory":
-        down = [f"stage {at // stage_bytes}: {at % stage_bytes}" for at in lines]
-        return "Shared memory: row,scale at each byte", down, across, places
+        down = [f"{at // stage_bytes}: {at % stage_bytes}" for at in lines]
+        return "Shared memory, by stage: byte", down, across, places
     stage, tile, lane = places // stage_bytes, places // _TILE % tiles, places % _TILE // _LINE
-    down = [f"stage {s}: lane {lane}" for s, lane in np.ndindex(_STAGES, 32)]
+    down = [f"{s}: {lane}" for s, lane in np.ndindex(_STAGES, 32)]
     across = [f"{column}.{byte}" for column, byte in np.ndindex(4 * tiles, 4)]
     cells = ((stage * 32 + lane) * tiles + tile) * _LINE + places % _LINE
-    return "A quarter of tensor memory, for each stage in turn: column.byte", down, across, cells
+    return "A quarter of tensor memory, by stage: lane and column.byte", down, across, cells

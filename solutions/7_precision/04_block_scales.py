@@ -256,13 +256,13 @@ check("precision.mxfp8", mxfp8_tile)
 
 # %% [markdown] question="precision.testing_scales" points=2
 # **Question.** A colleague passes row-major scales to this kernel, for K = 128. Row 1 of `A` then
-# gets the scales of which row? Their test quantises `torch.randn` data, allows an error of 10%, and
-# nearly passes. Why, and what data would expose the slip?
+# gets the scales of which row? Their test quantises uniform random numbers between −3 and 3, and
+# passes. Why, and what data would expose the slip?
 #
 # ### BEGIN RUBRIC
 # - 1 point: row 1 is read from bytes 16 to 19, which in row-major order are the scales of row 4.
 # - 1 point: all blocks of such data have about the same maximum, so after rounding to a power of
-#   two most scales are equal, and it hardly matters which is used. Give the blocks very different
+#   two all scales are equal, and it does not matter which is used. Give the blocks very different
 #   sizes, and compare tightly with the product of the dequantised operands, not of the original
 #   ones.
 # ### END RUBRIC

@@ -128,7 +128,8 @@ scale_explorer("NVFP4")
 # 1. `nvfp4_instruction` returns the instruction descriptor, as a Python integer.
 # 2. `multiply_block` copies the scale tiles of each step, and issues its MMA into column 0.
 #    `cta.SFA` and `cta.SFB` are indexed `[stage, group, tile, byte]`. A stage has 48 columns of
-#    its own: 16 for `A`'s scales from `a_scales` on, and 32 for `B`'s from `b_scales` on.
+#    its own: 16 for `A`'s scales from `a_scales` on, and 32 for `B`'s from `b_scales` on. `slot` is
+#    there for `run_pair`, and is always 0.
 # 3. Apply the tensor scales to `mine`, a thread's 32 sums.
 
 

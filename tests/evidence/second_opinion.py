@@ -11,7 +11,6 @@ import math
 import sys
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import torch
 import tvm_ffi
@@ -20,6 +19,7 @@ from tvm import tirx
 
 from autograder import simulate
 from autograder.compiler.quick_parser import speed_up_parser
+from autograder.core.arguments import as_numpy
 from autograder.exercises import all_exercises
 from autograder.exercises.spec import KernelExercise
 from tests.evidence import RECORDED, tensor_memory_forms
@@ -33,18 +33,12 @@ RESULT = DOCS / "results" / "second_opinion.json"
 NOT_COMPARED = ("resources", "limit", "unsupported")
 
 
-def as_array(tensor):
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.numpy()
-
-
 def reference(exercise):
     shape = exercise.cases[0]
     tensors = exercise.arguments(shape, torch.Generator().manual_seed(0))
     outputs = [position for position, name in enumerate(tensors) if name in exercise.outputs]
     kernel = reference_kernel(exercise.id, shape)
-    return kernel, [as_array(tensor) for tensor in tensors.values()], outputs
+    return kernel, [as_numpy(tensor) for tensor in tensors.values()], outputs
 
 
 def edited(case):
@@ -116,9 +110,8 @@ def _difference(ours, theirs):
 
 def subjects():
     for exercise in all_exercises():
-        if isinstance(exercise, KernelExercise) and exercise.id.startswith(
-            ("engines", "gemm", "clinic", "attention")
-        ):
+        compared = exercise.id.startswith(("engines", "gemm", "clinic", "attention", "precision"))
+        if compared and isinstance(exercise, KernelExercise) and exercise.arch == "sm_100a":
             yield f"reference {exercise.id}", partial(reference, exercise)
     for name in tensor_memory_forms.FORMS:
         yield f"style tcgen05 {name}", partial(form, name)
