@@ -25,7 +25,8 @@ from autograder import check, todo
 # %% [markdown]
 # ## Four formats
 #
-# A format is named for its bits: **e4m3** has a sign, four bits of exponent and three of mantissa.
+# A format is named for its bits: **e4m3** has a sign, four bits of **exponent**, which choose a
+# power of two, and three of **mantissa**, which choose a place between that and the next.
 #
 # ![](figure:small_floats)
 #
@@ -153,9 +154,9 @@ values, values * scale
 
 # %% [markdown]
 # One large value, an **outlier**, sets the scale for all that share it, and pushes them down among
-# the subnormals or to zero. The activations of large language models have a few columns that are
-# tens or hundreds of times larger than the rest. The remedy is to share each scale among fewer
-# values.
+# the subnormals or to zero. A language model's **activations**, the matrices that pass from layer
+# to layer with a row for each token of text, have a few columns that are tens or hundreds of times
+# larger than the rest. The remedy is a finer **grain**: to share each scale among fewer values.
 #
 # ![](figure:scale_grain)
 #
@@ -232,11 +233,13 @@ for outlier in (1, 100, 3000):
 
 # %% [markdown]
 # While the values stay normal, only the mantissa matters: e4m3 loses under 3% at any grain, and
-# e5m2 twice that. So e4m3 is the usual choice, and e5m2 is kept for gradients, whose range is hard
-# to foresee. e2m1 has no range to spare. With outliers in every row, a scale per row leaves nothing
-# of the rest, while small blocks confine the loss to the outlier's neighbours.
+# e5m2 twice that. So e4m3 is the usual choice, and e5m2 is kept for the gradients of training,
+# whose range is hard to foresee. e2m1 has no range to spare. With outliers in every row, a scale
+# per row leaves nothing of the rest, while small blocks confine the loss to the outlier's
+# neighbours.
 #
-# These are the recipes that the hardware supports, and that you will build:
+# These are the recipes that the hardware supports, and that you will build. MX stands for
+# microscaling, an open standard, and NV for NVIDIA.
 #
 # | Recipe | Values | One scale for | Scale | Bits a value | Applied by |
 # |---|---|---|---|---|---|
@@ -246,8 +249,9 @@ for outlier in (1, 100, 3000):
 # | **NVFP4** | e2m1 | 16 along K | e4m3 | 4.5 | Blackwell's tensor core |
 
 # %% [markdown] question="precision.grain" points=2
-# **Question.** With outliers of 100, why does a scale per tensor hardly hurt e4m3, and ruin e2m1?
-# And why can a GEMM apply a scale per row after it has summed over K, but not a scale per block?
+# **Question.** With outliers of 100, why does a scale per row lose no more than before in e4m3, and
+# everything in e2m1? And why can a GEMM apply a scale per row after it has summed over K, but not a
+# scale per block?
 #
 # ### BEGIN RUBRIC
 # - 1 point: a float's relative error is the same throughout its normal range. e4m3's spans a factor

@@ -54,8 +54,8 @@ EVERY_LANE = 0xFFFFFFFF
 # type and leaves its bits alone.
 #
 # This example rounds down to a power of two. It also shows the cast to e4m3, which rounds and
-# saturates as your `round_to` does. The hardware converts two values with each instruction, if the
-# casts are in a `T.vectorized` loop of two or four.
+# saturates as your `round_to` does. A `T.vectorized` loop of two or four casts converts two values
+# with each instruction. One of eight does not compile.
 
 
 # %%
@@ -89,9 +89,8 @@ powers, codes
 # 2. The kernel's body. Load with one 16-byte access, work in float32, and store with one of 8
 #    bytes. Multiply by the scale's reciprocal, which you can also make from bits: it is exact, and
 #    finite even for a block of zeros. One lane of each four stores the scale.
-#
-# Every lane must take part in a shuffle, even beyond the last block. Clamp the index that you load
-# from with `T.min`, and guard only the stores.
+# `T.abs` and `T.max` work on float32 values. Every lane must take part in a shuffle, even beyond
+# the last block. Clamp the index that you load from with `T.min`, and guard only the stores.
 
 
 # %% answer="precision.quantise"
@@ -172,6 +171,8 @@ timeline("precision.quantise")
 # little longer than memory needs for them. Measured on an H100, it moves bytes about as fast as
 # torch's own copy does: `docs/precision.md` has the figures.
 #
-# Only moving fewer bytes can make it faster. So production code quantises inside the kernel that
-# made the values, while they are still in registers, as you will in the capstone. It also stores
-# the scales in another order, for a reason that the lesson after next explains.
+# The timeline puts most of the time down to the latency of loads. That is how a busy memory looks
+# from inside a warp: its load waits behind all the others. Moving fewer bytes is the way left to
+# gain much. So production code quantises inside the kernel that made the values, while they are
+# still in registers, as you will in the capstone. It also stores the scales in another order, for a
+# reason that the lesson after next explains.

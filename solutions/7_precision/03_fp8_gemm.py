@@ -30,9 +30,10 @@ from autograder.views.timeline import timeline
 #
 # ![](figure:bytes_of_k)
 #
-# So a block is still 128 bytes wide, with the same swizzle, and still feeds four MMAs. A stage is
-# as large as before and lasts as long. It just covers twice as much of K. The sums are still fp32.
-# `Tx.gemm_async` picks the instruction, `kind::f8f6f4`, from the buffers' type.
+# So a **K block**, the part of each operand that one stage holds, is still 128 bytes wide. (It has
+# nothing to do with the blocks that share a scale.) It has the same swizzle, and still feeds four
+# MMAs. A stage is as large as before and lasts as long. It just covers twice as much of K. The sums
+# are still fp32. `Tx.gemm_async` picks the instruction, `kind::f8f6f4`, from the buffers' type.
 #
 # Row `i` of `A` has the scale `SA[i]`, and row `j` of `B` has `SB[j]`. Neither changes along K, so
 # both come out of the sum, and the main loop never sees them:
@@ -48,14 +49,14 @@ from autograder.views.timeline import timeline
 # works on tile `(m, n)` of 256 × 256, and calls three functions of yours.
 #
 # - `load(m, n, k, stage)` runs on one thread of each CTA, once the stage is free. It announces and
-#   starts the loads of block `k`.
+#   starts the loads of K block `k`.
 # - `multiply(k, stage, slot)` runs on one thread of the leader, once the stage is loaded. It issues
 #   the MMAs into accumulator `slot`. The kit commits them.
 # - `finish(m, n, slot)` runs on each writer warpgroup, once the tile is summed. It writes the tile,
 #   and arrives on the leader's `drained`.
 #
 # `partial(f, cta, A, B)` fills in the first arguments of `f`. `NarrowWorkspace` is module 4's
-# `Workspace` with blocks of 128 × 128 bytes. `cta.by_tma(stage)` gives the keywords that count a
+# `Workspace` with K blocks of 128 × 128 bytes. `cta.by_tma(stage)` gives the keywords that count a
 # load on the leader's `loaded`. Here is the loader's function, as the worked example.
 
 

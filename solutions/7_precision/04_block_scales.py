@@ -87,11 +87,10 @@ scale_explorer()
 # quarters (`warpx4`). `cta.column` gives a column's address in tensor memory. Like an MMA, the copy
 # is issued by one thread, runs in the background, and is covered by that thread's next commit.
 #
-# It finds its source by a shared-memory descriptor. `descriptor` is the one that you built in
-# module
-# 3. `stride` is the bytes from one group of eight rows to the next, and `swizzle` is the swizzle's
-# width in bytes, or 0 for none. An operand's block has `descriptor(pointer, 1024, 128)`. For a
-# scale tile, the rows are its lines.
+# It finds its source by a shared-memory descriptor. You built `descriptor` in module 3. `stride` is
+# the bytes from one group of eight rows to the next, and `swizzle` is the swizzle's width in bytes,
+# or 0 for none. An operand's K block has `descriptor(pointer, 1024, 128)`. For a scale tile, the
+# rows are its lines.
 #
 # ## Exercise: scales into tensor memory
 #
@@ -161,7 +160,7 @@ check("precision.scale_copy", show_cells)
 # mma(d_address, a_descriptor, b_descriptor, instruction, a_scales, b_scales, accumulate)
 # ```
 #
-# In MXFP8 an MMA covers 32 of K, which is one block, so it needs one scale for each row
+# In MXFP8 an MMA covers 32 of K, which is what one scale covers, so it needs one for each row
 # (`scale_vec::1X`). `a_scales` and `b_scales` are the addresses of the tiles' first columns, and
 # the instruction descriptor says which byte of each cell to use. One tile thus serves the four MMAs
 # of a stage. With 256 rows, `B` has two tiles, which must lie side by side.
@@ -186,7 +185,7 @@ check("precision.scale_copy", show_cells)
 # ## Exercise: one tile in MXFP8
 #
 # `D` is 128 × `n`, where `n` is 128 or 256, and K is a multiple of 128. `one_tile` is the plain
-# loop: it loads block `k` and its scales, calls `multiply_block`, and waits for the MMAs. There
+# loop: it loads K block `k` and its scales, calls `multiply_block`, and waits for the MMAs. There
 # are two blanks.
 #
 # 1. `mxfp8_instruction` returns the instruction descriptor, for 128 rows. `byte` may be a kernel's

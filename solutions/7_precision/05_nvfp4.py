@@ -96,7 +96,7 @@ check("precision.two_levels", to_nvfp4)
 # %% [markdown]
 # ## The MMA in NVFP4
 #
-# A kernel sees packed operands as `uint8`, with `K // 2` columns. A block is still 128 bytes and
+# A kernel sees packed operands as `uint8`, with `K // 2` columns. A K block is still 128 bytes and
 # four MMAs, and now covers 256 of K. Each MMA covers 64, so it needs four scales from each row
 # (`scale_vec::4X`). That is a whole cell, and so a whole scale tile.
 #
@@ -220,10 +220,11 @@ check("precision.nvfp4", nvfp4_tile)
 #
 # ## One accumulator
 #
-# Two accumulators of 256 columns would fill tensor memory, and the scales need room. With one, the
-# tensor core stands still from a tile's last MMA until the writers arrive on `drained`. So make
-# that time short. Two writer warpgroups take 128 columns each, which fit in their registers. They
-# can read everything, arrive, and only then scale and store.
+# Two accumulators of 256 columns would fill tensor memory, and the scales need 48 for each stage.
+# Beside one accumulator there is room for five stages' worth. But then the tensor core stands still
+# from a tile's last MMA until the writers arrive on `drained`. So make that time short. Two writer
+# warpgroups take 128 columns each, which fit in their registers. They can read everything, arrive,
+# and only then scale and store.
 #
 # **Predict** the bytes of a stage, and how many stages fit in 227 KiB beside 32 KiB of staging.
 # Then the time at 4096³, where 256 tiles go to 74 pairs and an MMA takes 128 cycles at about 1.7
@@ -323,8 +324,8 @@ timeline("precision.nvfp4_gemm")
 # ### BEGIN RUBRIC
 # - 1 point: 38 KiB for 512 cycles is 76 bytes a cycle. The narrow tile has 16 KiB of `A`, 8 of `B`
 #   and 2 + 2 of scales for 256 cycles, which is 112.
-# - 1 point: that is about half as much again through L2 and shared memory, for every block, and the
-#   loads would become the limit. The gap costs a few hundred cycles once in a tile's 8,192.
+# - 1 point: that is about half as much again through L2 and shared memory, for every K block, and
+#   the loads would become the limit. The gap costs a few hundred cycles once in a tile's 8,192.
 # ### END RUBRIC
 
 # %% [markdown]

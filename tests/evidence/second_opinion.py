@@ -4,6 +4,7 @@
 
 It needs `tirx-harness` and Rust. Words choose among the kernels; verdicts are added to
 docs/results/second_opinion.json as they come. It fails on a disagreement that has no explanation.
+With `--outputs`, it only prints how NumSim's outputs differ, and needs no build of the checkers.
 """
 
 import json
@@ -74,7 +75,7 @@ def respelt(kernel):
     )
 
 
-def compare(make):
+def compare(make, checkers):
     kernel, arguments, outputs = make()
     names = [str(parameter.name) for parameter in kernel.params]
 
@@ -90,7 +91,7 @@ def compare(make):
             wanted = tuple(names[position] for position in outputs)
             run = numsim.Engine().run(numsim.transpile(kernel), inputs=inputs(), outputs=wanted)
             row["difference"] = max(_difference(ours[name], run.outputs[name]) for name in wanted)
-        for tool in (synccheck, racecheck):
+        for tool in checkers:
             report = tool(kernel, inputs())
             row["theirs"] = report.findings[0].kind if report.findings else str(report.verdict)
             if report.findings:
@@ -125,7 +126,10 @@ if __name__ == "__main__":
     unexplained = []
     for name, make in subjects():
         if any(word in name for word in sys.argv[1:] or [""]):
-            row = compare(make)
+            if "--outputs" in sys.argv:
+                print(name, compare(make, ()), flush=True)
+                continue
+            row = compare(make, (synccheck, racecheck))
             unexplained += [] if agrees(row) or name in EXPLAINED else [name]
             print(name, row, flush=True)
             rows = json.loads(RESULT.read_bytes())["rows"] if RESULT.exists() else {}
