@@ -50,7 +50,9 @@ def _scene(memory: str, places: np.ndarray, block: int, tiles: int) -> Scene:
             Choice(_words(row, column, place, block, tiles), ([number], [cell]), related)
         )
     starts = [str(block * column) for column in range(places.shape[1])]
-    operand = Grid("By row and first k: the scale's byte", list(map(str, range(_ROWS))), starts, left)
+    operand = Grid(
+        "By row and first k: the scale's byte", list(map(str, range(_ROWS))), starts, left
+    )
     return Scene(memory, (operand, Grid(title, rows, columns, right)), choices)
 
 

@@ -227,7 +227,7 @@ check("precision.nvfp4", nvfp4_tile)
 # and only then scale and store.
 #
 # **Predict** the bytes of a stage, and how many stages fit in 227 KiB beside 32 KiB of staging.
-# Then the time at 4096³, where 256 tiles go to 74 pairs and an MMA takes 128 cycles at about 1.7
+# Then the time at 4096³, where 256 tiles go to 74 pairs and an MMA takes 128 cycles at about 1.5
 # GHz.
 #
 # ## Exercise: the NVFP4 GEMM
@@ -325,15 +325,18 @@ timeline("precision.nvfp4_gemm")
 # - 1 point: 38 KiB for 512 cycles is 76 bytes a cycle. The narrow tile has 16 KiB of `A`, 8 of `B`
 #   and 2 + 2 of scales for 256 cycles, which is 112.
 # - 1 point: that is about half as much again through L2 and shared memory, for every K block, and
-#   the loads would become the limit. The gap costs a few hundred cycles once in a tile's 8,192.
+#   the loads would become the limit. The gap costs about 700 cycles, once for a tile's 8,192.
 # ### END RUBRIC
 
 # %% [markdown]
 # ## What changed, and what still limits it
 #
 # The same product now takes about a third of the time that it took in fp16. It is not a quarter,
-# because what never shrank has become a large share: the launch, the first loads, the gaps between
-# tiles and the last stores. The last of the four rounds also has tiles for only 34 of the 74 pairs.
+# because what never shrank has become a large share. In the timeline, about 3 µs pass before the
+# first MMA and 4 after the last, and each gap between tiles is half a microsecond. The last of the
+# four rounds also has tiles for only 34 of the 74 pairs. The sentence above the timeline names
+# `loaded`, since the issuer runs ahead of the tensor core and does its waiting there. But within a
+# tile, the tensor core's own row has almost no gaps.
 #
 # `D` is now the largest thing that moves: 34 MB in bf16, against 19 MB for both operands with their
 # scales. If the next layer wants NVFP4 anyway, most of that is waste. The capstone removes it.

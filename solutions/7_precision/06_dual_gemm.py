@@ -223,6 +223,6 @@ timeline("precision.capstone")
 # ## What changed, and what still limits it
 #
 # A layer now goes from 4.5 bits a value to 4.5 bits a value, and nothing wider ever reaches memory.
-# What is left is what limited the GEMM: a last round that is under half full, and a last epilogue
-# with nothing to hide under. The final lesson goes back to Hopper, where threads must do what the
-# tensor core did here.
+# The timeline reads as the GEMM's did, and the same things limit it: the wait for the first loads,
+# a last round that is under half full, and a last epilogue with nothing to hide under. The final
+# lesson goes back to Hopper, where threads must do what the tensor core did here.

@@ -116,7 +116,7 @@ for blocks in (1, 8, 32, 64):
 #
 # ## Exercise: promote every block
 #
-# M and N are multiples of 256, and K of 512. There are two blanks.
+# M and N are multiples of 256, and K of 512. The timed shape is 2048³. There are two blanks.
 #
 # 1. `start_half` issues and commits one group: this consumer's 64 rows of `cta.As` by the half's
 #    128 rows of `cta.Bs`, into `partial`. The example above has the pattern.
@@ -214,6 +214,8 @@ timeline("precision.hopper")
 # only level with torch's: the few dozen cycles between blocks are more than a turn has to spare.
 # The time model does not see that difference, and a card does.
 #
-# The tensor core still waits whenever a consumer is late, and the stores no longer hide under the
-# next tile, since `partial` has taken their registers. Blackwell's scales in tensor memory remove
-# all of this work from the threads.
+# At 2048³ each CTA has only one tile, so the launch, the first loads and the stores leave the
+# tensor core idle for nearly half of the time. At 4096³ the model has it idle for about a seventh.
+# It still waits whenever a consumer is late, and the stores no longer hide under the next tile,
+# since `partial` has taken their registers. Blackwell's scales in tensor memory remove all of this
+# work from the threads.

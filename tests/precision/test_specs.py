@@ -75,6 +75,7 @@ def test_the_capstone_has_zero_blocks_and_saturated_ones():
     assert (scales == 0).any() and 0 < (scales == 448).float().mean() < 0.1
 
 
+@pytest.mark.slow
 def test_the_explorer_finds_one_scale_in_each_memory():
     for scene in scale_explorer("NVFP4").scenes:
         choice = scene["choices"][70 * 32 + 21]
