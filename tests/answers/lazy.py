@@ -293,6 +293,10 @@ VARIANTS = [
         (PANEL, f"{PANEL}            wgmma_wait(0)\n            wgmma_wait(1)\n"),
     ),
     lazy("project.gradient", "axis 1", 0, "multiple of 4", ("tensor.shape[-1]", "tensor.shape[1]")),
+    lazy("precision.nvfp4_gemm", "m inverted", 0, "", ("m // 128 << 27", "128 // m << 27")),
+    lazy(
+        "precision.nvfp4_gemm", "m of one CTA", 0, "", ("(128 * cta.cluster, cta.n", "(128, cta.n")
+    ),
     right("memory.roofline", "an array", (PLACED, f"return np.array([intensity, {CEILING}])")),
     right(
         "memory.vector_add",

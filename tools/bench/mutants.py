@@ -94,8 +94,9 @@ def table(result: dict[str, Any]) -> str:
         [
             "Each mutant is one edit to a solution region, judged on the visible cases and the "
             f"timed one. {sample if result['sample'] else ''}"
-            "The files in `tools/survivors/` say why each one with full marks is a right answer; "
-            "those reasons are model-labelled.",
+            "Some compile to the same program as the solution in every case. "
+            "The files in `tools/survivors/` "
+            "say why one with full marks is a right answer; those reasons are model-labelled.",
             markdown_table((*headings, "Unexplained"), rows),
             "\n".join(unexplained),
         ]
