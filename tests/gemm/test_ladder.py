@@ -85,7 +85,7 @@ def test_best_reference_is_within_five_percent_of_the_library():
         ("ring", "deadlock"),
         ("narrow", "barrier-bytes"),
         ("relu", "barrier-count"),
-        ("writer", "deadlock"),
+        ("writer", "divergent-collective"),
         ("threads", "missing-fence"),
         ("wide", "race"),
         ("by_hand", "wrong-result"),

@@ -32,7 +32,9 @@ def test_the_solution_assembles_and_stays_in_registers(exercise_id):
     for arch in TARGETS[exercise_id]:
         assembly = assemble(kernel, arch)
         assert f".target {arch}" in assembly.ptx
-        assert assembly.stack_bytes == 0
+        assert assembly.spill_bytes == 0
+        # For the consumer cards, ptxas gives a kernel that loads by TMA 8 bytes of stack.
+        assert assembly.stack_bytes <= (8 if arch.startswith("sm_12") else 0)
 
 
 def test_the_readme_s_table_of_cards_is_that_of_the_last_sweep():
