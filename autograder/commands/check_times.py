@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import gt
 from typing import Any
 
 import psutil
@@ -23,6 +25,7 @@ TARGETS = {
     "gemm": (3, 4),
     "attention": (7, 7),
     "precision": (10, 10),
+    "project": (15, 15),
 }
 TARGET_GIGABYTES = 1.5
 
@@ -54,17 +57,26 @@ def table(result: dict[str, Any]) -> str:
             against(row["gigabytes"], TARGET_GIGABYTES),
             f"{row['other_load']:.0%}",
         ]
-        for row in result["rows"]
+        for row in _slowest(result["rows"])
     ]
     headings = ("Exercise", "First verdict, s", "Full marks, s", "CPU, s", "Peak, GB", "Other load")
     return (
-        f"One check of each solution on {result['machine']}, with imports loaded and assembly "
-        "included. The first verdict comes after the smallest case, which is when most wrong "
+        f"One check of each of {len(result['rows'])} solutions on {result['machine']}, with "
+        "imports loaded and assembly included. Shown are each topic's three slowest, and any past "
+        "a target. The first verdict comes after the smallest case, which is when most wrong "
         "answers stop. Memory is the proportional set size of all the check's processes, sampled "
         "four times a second. Other load is the share of the machine's CPU time that other "
         "programs took meanwhile; it lengthens the first two columns. A figure past its target "
         f"says so.\n\n{markdown_table(headings, rows)}"
     )
+
+
+def _slowest(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for _, group in groupby(rows, key=lambda row: row["id"].partition(".")[0]):
+        for rank, row in enumerate(sorted(group, key=lambda row: -row["seconds"])):
+            figures = row["first_verdict"], row["seconds"], row["gigabytes"]
+            if rank < 3 or any(map(gt, figures, (*_targets(row["id"]), TARGET_GIGABYTES))):
+                yield row
 
 
 def _targets(exercise_id: str) -> tuple[int, ...]:

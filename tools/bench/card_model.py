@@ -43,11 +43,11 @@ def table(result: dict[str, Any]) -> str:
     errors = [row["modelled"] / row["measured"] - 1 for row in result["rows"]]
     rows = [
         [row["name"], f"{row['measured'] * 1e6:,.1f}", f"{row['modelled'] * 1e6:,.1f}", f"{e:+.0%}"]
-        for row, e in zip(result["rows"], errors, strict=True)
+        for row, e in sorted(zip(result["rows"], errors, strict=True), key=lambda x: -abs(x[1]))
     ]
     headings = ("Kernel", "Measured, µs", "Modelled, µs", "Error")
     return (
-        f"Each reference at its timed shape, measured on an {result['card']} and modelled as an "
-        f"{result['gpu']}. The mean error is {mean(map(abs, errors)):.1%} and the worst "
-        f"{max(map(abs, errors)):.0%}.\n\n{markdown_table(headings, rows)}"
+        f"{len(rows)} references at their timed shapes, measured on an {result['card']} and "
+        f"modelled as an {result['gpu']}. The mean error is {mean(map(abs, errors)):.1%}. These "
+        f"are furthest out:\n\n{markdown_table(headings, rows[:5])}"
     )

@@ -11,10 +11,11 @@ from tools.bench import markdown_table
 
 TITLE = "The debugger"
 _METHOD = """
-Each rung's reference, on its largest visible case. Opening builds the kernel again, lowers it,
-records the run and draws the widget. A step moves the debugger and draws the widget; the figure is
-the slowest of 60 steps and jumps, forwards and back, with each tab open in turn. Times are
-processor seconds, children included. Memory is the process's peak so far, with torch and TVM.
+Each rung's reference, on its largest visible case; the three slowest to open are named. Opening
+builds the kernel again, lowers it, records the run and draws the widget. A step moves the debugger
+and draws the widget; the figure is the slowest of 60 steps and jumps, forwards and back, with each
+tab open in turn. Times are processor seconds, children included. Memory is the process's peak so
+far, with torch and TVM.
 """
 _TABS = ("Warps", "Barriers", "Variables", "Tensors", "Trail")
 
@@ -55,4 +56,8 @@ def _measured(exercise: Any) -> dict[str, Any]:
 def table(result: dict[str, Any]) -> str:
     headings = ["Rung", "Lines run", "Opens in (s)", "Slowest step (s)", "Peak memory (MiB)"]
     rows = [[name, *figures.values()] for name, figures in result.items()]
+    rows = sorted(rows, key=lambda row: -row[2])[:3]
+    rows.append(
+        ["most of any rung", *map(max, zip(*(f.values() for f in result.values()), strict=True))]
+    )
     return f"{markdown_table(headings, rows)}\n{_METHOD}"
