@@ -128,12 +128,8 @@ class Tracer:
                 remark = f"in lane {spot.lane}"
             is_float = bool(declaration and declaration.dtype in FLOATS)
             is_array = bool(declaration and declaration.shape)
-            rank = (
-                spot not in sums and name != target,
-                not is_float,
-                not is_array,
-                value != result,
-            )
+            is_total = name == target and bool(declaration and math.prod(declaration.shape) == 1)
+            rank = (not (spot in sums or is_total), not is_float, not is_array, value != result)
             element = _element(tensor, spot) if tensor else 0
             arrays[declaration or name][element, remark] = Input(
                 name, value, remark, spot, rank, value

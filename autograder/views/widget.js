@@ -22,10 +22,11 @@ function ownsKey({ target, key, ctrlKey, metaKey, altKey, shiftKey }) {
 }
 
 // JupyterLab ignores every key under this attribute, so it is set for one key press at a time.
+// It must be on the target itself, which some shortcuts match before they look further up.
 // A window's listener runs before JupyterLab's, which is on the document.
 function shareKeys(event) {
-  const root = event.target.closest?.(".tirx-widget");
-  root?.toggleAttribute("data-lm-suppress-shortcuts", ownsKey(event));
+  if (!event.target.closest?.(".tirx-widget")) return;
+  event.target.toggleAttribute("data-lm-suppress-shortcuts", ownsKey(event));
 }
 
 if (!window.tirxKernels) {

@@ -18,7 +18,7 @@ PATIENCE = 120_000  # milliseconds
 
 
 def says(output, text):
-    expect(output.get_by_role("status")).to_contain_text(text, timeout=PATIENCE)
+    expect(output.get_by_role("status").first).to_contain_text(text, timeout=PATIENCE)
 
 
 def explore_a_fragment(output, keyboard):
