@@ -105,6 +105,7 @@ def _timed_check(exercise: Any) -> dict[str, Any]:
     own, everyone = _cpu_seconds()
     with _peak_memory() as peak:
         report = judge(exercise, provider, eager=True)
+    asked.append(time.monotonic())  # with one small case, the whole check stands in
     own, everyone = (now - then for now, then in zip(_cpu_seconds(), (own, everyone), strict=True))
     if not report.passed:
         raise CommandError(f"A solution does not earn full marks.\n{report}")
