@@ -50,8 +50,8 @@ def table(result: dict[str, Any]) -> str:
         f"Binder allows {LIMIT_GIGABYTES} GB. A real JupyterLab server runs every cell of each "
         "lesson, solved, and leaves its kernel open; the heaviest check comes last. Memory is the "
         "anonymous and shared pages of the server, its kernels and their children, each counted "
-        "once and sampled five times a second. Mapped files are libraries, whose pages Linux drops before "
-        f"it stops a process.\n\n{markdown_table(headings, rows)}"
+        "once and sampled five times a second. Mapped files are libraries, whose pages Linux "
+        f"drops before it stops a process.\n\n{markdown_table(headings, rows)}"
     )
 
 

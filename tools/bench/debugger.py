@@ -15,7 +15,8 @@ Each rung's reference, on its largest visible case; the three slowest to open ar
 builds the kernel again, lowers it, records the run and draws the widget. A step moves the debugger
 and draws the widget; the figure is the slowest of 60 steps and jumps, forwards and back, with each
 tab open in turn. Times are processor seconds, children included. Memory is the process's peak so
-far, with torch and TVM.
+far, with torch and TVM. After the capstone's long recording, one step waits for Python's garbage
+collector.
 """
 _TABS = ("Warps", "Barriers", "Variables", "Tensors", "Trail")
 
@@ -55,8 +56,8 @@ def _measured(exercise: Any) -> dict[str, Any]:
 
 def table(result: dict[str, Any]) -> str:
     headings = ["Rung", "Lines run", "Opens in (s)", "Slowest step (s)", "Peak memory (MiB)"]
-    rows = [[name, *figures.values()] for name, figures in result.items()]
-    rows = sorted(rows, key=lambda row: -row[2])[:3]
+    slowest = sorted(result, key=lambda name: -result[name]["open"])[:3]
+    rows = [[name, *result[name].values()] for name in slowest]
     rows.append(
         ["most of any rung", *map(max, zip(*(f.values() for f in result.values()), strict=True))]
     )
