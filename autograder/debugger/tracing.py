@@ -137,7 +137,7 @@ class Tracer:
         inputs: list[Input] = []
         for declaration, found in arrays.items():
             if len(found) <= _MOST_ELEMENTS or not declaration.shape:
-                inputs += found.values()
+                inputs += (found[key] for key in sorted(found))
                 continue
             name = declaration.label_of_many(np.array([element for element, _ in found]))
             chosen = min(

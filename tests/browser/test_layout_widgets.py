@@ -51,7 +51,7 @@ def step_through_a_ring(output):
     output.get_by_role("button", name="End").click()
     # Items 0, 2 and 4 of the five went through this slot.
     expect(first_slot.locator("td").nth(1)).to_have_text("3")
-    expect(output.locator(".ending")).to_contain_text("The run breaks no rule.")
+    expect(output.locator(".ending")).to_contain_text("The check's verdict: passed.")
     output.get_by_role("button", name="Back").click()
     expect(output.locator(".ending")).to_be_hidden()
 
@@ -74,7 +74,9 @@ def test_the_pictures_answer_to_mouse_and_keyboard(lab, tmp_path):
     inks = set()
     for theme in ("Light", "Dark"):
         lab.theme(theme)
-        inks.add(lab.output(1).locator(".tirx").evaluate("root => getComputedStyle(root).color"))
+        inks.add(
+            lab.output(1).locator(".tirx").first.evaluate("root => getComputedStyle(root).color")
+        )
         for cell in range(1, 5):
             lab.output(cell).screenshot(path=tmp_path / f"{theme}-{cell}.png")
     assert len(inks) == 2
