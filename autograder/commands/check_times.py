@@ -25,6 +25,8 @@ TARGETS = {
     "gemm": (3, 4),
     "attention": (7, 7),
     "precision": (10, 10),
+    "serving": (20, 20),
+    "backward": (20, 20),
     "project": (15, 15),
 }
 TARGET_GIGABYTES = 1.5

@@ -48,12 +48,17 @@ def all_of(*tests: Missing) -> Missing:
     return lambda modelled, shape: next(filter(None, (t(modelled, shape) for t in tests)), None)
 
 
+def entries_for(exercise_id: str, folder: Path) -> list[Any]:
+    """What `<topic>.toml` lists for the exercise, or a long topic's `<topic>.<part>.toml`."""
+    topic, _, name = exercise_id.partition(".")
+    files = [path for path in sorted(folder.glob("*.toml")) if path.name.startswith(f"{topic}.")]
+    return [e for path in files for e in tomllib.loads(path.read_text("utf-8")).get(name, [])]
+
+
 @cache
 def stored_hints(exercise_id: str) -> tuple[str, ...]:
     """Hints are data, so that rewording one makes no grade or reference time stale."""
-    topic, _, name = exercise_id.partition(".")
-    path = HINTS / f"{topic}.toml"
-    return tuple(tomllib.loads(path.read_text("utf-8")).get(name, ())) if path.exists() else ()
+    return tuple(entries_for(exercise_id, HINTS))
 
 
 @dataclass(frozen=True, kw_only=True)

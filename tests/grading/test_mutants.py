@@ -18,7 +18,7 @@ def test_only_the_solution_is_edited():
 def test_each_reason_is_about_a_mutant_that_exists():
     for path in mutants.REASONS.glob("*.toml"):
         for name in tomllib.loads(path.read_text(encoding="utf-8")):
-            exercise_id = f"{path.stem}.{name}"
+            exercise_id = f"{path.name.partition('.')[0]}.{name}"
             made = {mutant.name for mutant in mutants_of(lesson_of(exercise_id), exercise_id)}
             assert mutants.reasons(exercise_id).keys() - made == set(), exercise_id
 

@@ -9,7 +9,6 @@ judge all of them anew.
 
 import hashlib
 import json
-import tomllib
 from collections import Counter
 from itertools import zip_longest
 from pathlib import Path
@@ -20,6 +19,7 @@ from platformdirs import user_cache_path
 
 from autograder.core.errors import CommandError
 from autograder.core.staleness import digest_of, package_digest
+from autograder.exercises.spec import entries_for
 from autograder.lessons import lesson_of
 from tools.bench import markdown_table
 from tools.mutation import SAME, SURVIVED, Mutant, mutants_of
@@ -64,9 +64,7 @@ def _exercise_ids(subjects: list[str]) -> list[str]:
 
 def reasons(exercise_id: str) -> dict[str, str]:
     """Each surviving mutant, and why it is a right answer."""
-    topic, _, name = exercise_id.partition(".")
-    path = REASONS / f"{topic}.toml"
-    groups = tomllib.loads(path.read_text("utf-8")).get(name, []) if path.exists() else []
+    groups = entries_for(exercise_id, REASONS)
     return {name: group["why"] for group in groups for name in group["mutants"]}
 
 
