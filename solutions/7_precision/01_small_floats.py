@@ -20,7 +20,14 @@ from collections import namedtuple
 
 import numpy as np
 
-from autograder import check, todo
+from autograder import check, last_report, todo
+
+
+def solved(name):
+    """Whether the exercise passed. Cells that use your answers show nothing until then."""
+    report = last_report(f"precision.{name}")
+    return report is not None and report.passed
+
 
 # %% [markdown]
 # ## Four formats
@@ -75,7 +82,8 @@ check("precision.decode", decode)
 # smallest normal value are as large as those just above it, and there is no gap round zero.
 
 # %% tags=["explore"]
-decode(np.arange(16), "e2m1")
+if solved("decode"):
+    print(decode(np.arange(16), "e2m1"))
 
 # %% [markdown]
 # ## Rounding and saturation
@@ -149,8 +157,9 @@ check("precision.e8m0", e8m0_above)
 # %% tags=["explore"]
 weights = np.array([0.011, -0.004, 0.024, 0.007])
 scale = np.abs(weights).max() / 6
-values = round_to(weights / scale, "e2m1")
-values, values * scale
+if solved("round"):
+    values = round_to(weights / scale, "e2m1")
+    print(values, values * scale)
 
 # %% [markdown]
 # One large value, an **outlier**, sets the scale for all that share it, and pushes them down among
@@ -228,8 +237,9 @@ def print_errors(outlier):
         print(f"{name:>16}", *(f"{np.median(share):9.1%}" for share in shares))
 
 
-for outlier in (1, 100, 3000):
-    print_errors(outlier)
+if solved("scales"):
+    for outlier in (1, 100, 3000):
+        print_errors(outlier)
 
 # %% [markdown]
 # While the values stay normal, only the mantissa matters: e4m3 loses under 3% at any grain, and
