@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import tvm
+from tvm_ffi.serialization import from_json_graph_str
 
 
 def with_safe_names(module: Any) -> Any:
@@ -15,4 +16,4 @@ def with_safe_names(module: Any) -> Any:
         name = nodes[variable["name"]]
         variable["name"] = len(nodes)  # equal strings share a node, so this one gets its own
         nodes.append(name | {"data": "v_" + re.sub(r"\W", "_", name["data"], flags=re.ASCII)})
-    return tvm.ir.load_json(json.dumps(graph))
+    return from_json_graph_str(json.dumps(graph))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+from tvm_ffi.serialization import from_json_graph_str
 
 from autograder.compiler.chaining import functions_of
 from autograder.compiler.program import Callers
@@ -113,7 +114,7 @@ def load(text: str) -> Kernel:
             str(file): (str(name), [str(line) for line in lines])
             for file, (name, lines) in stored["sources"].items()
         }
-        func = tvm.ir.load_json(stored["ir"])
+        func = from_json_graph_str(stored["ir"])  # `load_json` would first upgrade it, slowly
         if not functions_of(func):
             raise ValueError("it holds no PrimFunc")
     except Exception as error:
