@@ -40,7 +40,8 @@ class Dataflow:
     def __init__(self, program: Program, flows: Flows, names: Mapping[str, str]) -> None:
         self.names, self._flows = names, flows
         self._sources: dict[Node, list[Node]] = defaultdict(list)
-        for launch in (program, *program.later):
+        self.launches = (program, *program.later)
+        for launch in self.launches:
             self._follow(launch.body, {}, None)
         for writer, reader in flows.through_memory():
             self._sources[reader].append(writer)

@@ -38,6 +38,12 @@ def _attention(backend: str) -> Callable[..., Any]:
     return attend
 
 
+def _decode(backend: str) -> Callable[..., Any]:
+    """One query for each head. Passing a group's heads as several queries is no faster."""
+    attend = _attention(backend)
+    return lambda q, k, v, *_, **__: attend(q[:, :, None], k, v)
+
+
 # Each takes the kernel's arrays as CUDA tensors, and its shape as keywords.
 RIVALS: dict[str, Callable[..., Any]] = {
     "torch.mm": _mm,
@@ -46,6 +52,8 @@ RIVALS: dict[str, Callable[..., Any]] = {
     "torch clone": lambda source, *_, **__: source.clone(),
     "SDPA flash": _attention("FLASH_ATTENTION"),
     "SDPA cuDNN": _attention("CUDNN_ATTENTION"),
+    "SDPA flash decode": _decode("FLASH_ATTENTION"),
+    "SDPA cuDNN decode": _decode("CUDNN_ATTENTION"),
 }
 
 
@@ -64,3 +72,14 @@ def launchers(names: list[str], space: "Workspace", shape: dict[str, Any]) -> di
         dtype = getattr(torch, array.dtype.name)
         tensors.append(torch.as_tensor(raw, device="cuda").view(dtype).view(array.shape))
     return {name: lambda rival=RIVALS[name]: rival(*tensors, **shape) for name in names}
+
+
+def refusals(rivals: dict[str, Any]) -> dict[str, str]:
+    """Call each launcher once, and say why those that fail do. A back end may refuse a shape."""
+    reasons = {}
+    for name, launch in rivals.items():
+        try:
+            launch()
+        except RuntimeError as error:
+            reasons[name] = str(error).partition("\n")[0]
+    return reasons

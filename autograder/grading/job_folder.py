@@ -56,6 +56,7 @@ def _summary(entry: dict[str, Any]) -> str:
     parts = [f"{entry['seconds'] * 1e6:,.1f} µs ±{entry['spread']:.1%}"]
     for name, rival in entry["rivals"].items():
         parts.append(f"{rival['seconds'] / entry['seconds']:.3f} x {name}")
+    parts += [f"{name} failed ({why})" for name, why in entry.get("refused", {}).items()]
     return ", ".join([*parts, entry["error"]] if "error" in entry else parts)
 
 
@@ -65,7 +66,7 @@ def _figures(timing: Timing) -> dict[str, Any]:
 
 def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     from autograder.gpu.launching import Workspace
-    from autograder.gpu.rivals import launchers
+    from autograder.gpu.rivals import launchers, refusals
     from autograder.gpu.stopwatch import CLOSE_ROUNDS, ROUNDS, stopwatch
 
     job, watch = Job.load(path), stopwatch()
@@ -77,6 +78,9 @@ def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     arguments = [as_numpy(a) for a in (case.arguments.values() if job.exercise else job.values())]
     with Workspace(arguments) as space:
         rivals = launchers(job.rivals, space, job.shape)
+        space.restore()
+        refused = refusals(rivals)
+        rivals = {name: launch for name, launch in rivals.items() if name not in refused}
         launches = [space.load(job.bundle), *rivals.values()]
         rounds = CLOSE_ROUNDS if rivals else ROUNDS
         (timing, arrays), *others = watch.compare(launches, space, job.cache, rounds)
@@ -86,6 +90,7 @@ def _run(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "launches": len(timing.samples),
         "cache": job.cache,
         "rivals": {name: _figures(t) for name, (t, _) in zip(rivals, others, strict=True)},
+        **({"refused": refused} if refused else {}),
     }
     left = [None if slot is None else arrays[slot] for slot in distinct_arrays(arguments)[1]]
     if job.exercise and (wrong := case.fault(left)):
