@@ -9,6 +9,7 @@ from typing import Any
 from autograder.compiler.serialise import load
 from autograder.core.findings import KernelError
 from autograder.exercises import all_exercises
+from autograder.exercises.serving.decode.problem import MODEL
 from autograder.exercises.spec import KernelExercise, Shape
 from autograder.gpu.jobs import Job
 from autograder.grading.measuring import bundle
@@ -18,6 +19,7 @@ from autograder.lessons import lesson_of, load_answers
 Edits = Sequence[tuple[str, str]]
 
 _SDPA = ["SDPA cuDNN", "SDPA flash"]
+_SDPA_DECODE = [f"{name} decode" for name in _SDPA]
 RIVALS = {
     "memory.transpose": ["torch copy"],
     "memory.wide_copy": ["torch copy"],
@@ -30,8 +32,12 @@ RIVALS = {
     "hopper.ping_pong": _SDPA,
     "precision.quantise": ["torch clone"],
     "precision.hopper": ["torch._scaled_mm"],
+    "serving.decode": _SDPA_DECODE,
+    "serving.dependent": _SDPA_DECODE,
 }
 _GEMM_SIZES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096)]
+_DECODE_SIZES = [(4, 4096), (32, 4096), (1, 65536)]  # requests and keys
+_DECODES = {f"{n}x{keys}": {**MODEL, "_requests": n, "_keys": keys} for n, keys in _DECODE_SIZES}
 # Shapes that a reference is timed at in place of its exercise's one
 SHAPES: dict[str, dict[str, Shape]] = {
     "hopper.cluster": {
@@ -50,6 +56,12 @@ SHAPES: dict[str, dict[str, Shape]] = {
         for causal in (False, True)
     },
     "precision.hopper": {str(size): dict.fromkeys("MNK", size) for size in (4096, 8192)},
+    "serving.decode": _DECODES,
+    "serving.dependent": _DECODES,
+    "serving.paged": {
+        **{f"{n}x{keys}": {**MODEL, "_lengths": [keys] * n} for n, keys in _DECODE_SIZES},
+        "ragged": {**MODEL, "_lengths": [round(26_500 * 0.8**n) for n in range(32)]},
+    },
 }
 # Shapes that it is timed at as well, large enough that the launch does not count
 LARGE: dict[str, Shape] = {
@@ -62,6 +74,15 @@ LARGE: dict[str, Shape] = {
 # Slower answers whose cost a lesson quotes, as edits to the master
 FOILS: dict[str, dict[str, Edits]] = {
     "memory.transpose": {"conflicted": [("(64, 65)", "(64, 64)")]},
+    "serving.prologue": {
+        "ordinary": [("kernel.with_attr(DEPENDENT) for", "kernel for")],
+        "waits-first": [
+            (
+                "    fill_ring(warp, keys)\n    launch_dependents()\n    wait_for_launch_ahead()\n",
+                "    launch_dependents()\n    wait_for_launch_ahead()\n    fill_ring(warp, keys)\n",
+            )
+        ],
+    },
     "precision.hopper": {
         "rolled": [
             ("cta.blocks // 4", "cta.blocks"),

@@ -265,7 +265,7 @@ check("serving.attend", unsplit)
 timeline("serving.attend")
 
 # %% [markdown]
-# That was two requests of 1,024 keys, so 16 CTAs in all. Each warp spends most of its time waiting
+# That was two requests of 512 keys, so 16 CTAs in all. Each warp spends most of its time waiting
 # for one block, and most SMs have no warp.
 #
 # ## Exercise: split, and keep a ring full

@@ -108,7 +108,7 @@ check("serving.gather", gather)
 # | `warp.request`, `warp.stages` | its row of the table, and the depth of its ring |
 # | `warp.load_queries()` | needed once, before the first block |
 # | `warp.wait(stage, phase)`, `warp.release()` | before reading a stage; before refilling it |
-# | `attend_block(warp, stage, valid)` | adds the block, masking the scores of all but `valid` keys |
+# | `attend_block(warp, stage, valid)` | adds the block, and masks the scores from `valid` on |
 # | `split_for(sms, pairs, keys)` | parts for each of `pairs` KV heads with `keys` keys |
 #
 # Three things are new.

@@ -10,7 +10,7 @@ from autograder.exercises.serving.decode import problem
 from autograder.exercises.spec import KernelExercise, Shape, Tensors, Tolerance
 
 DOMAIN = f"{problem.HEADS}; any number of requests and of keys from 1, known only at run time"
-TIMED = {**problem.MODEL, "_requests": 2, "_keys": 4096}
+TIMED = {**problem.MODEL, "_requests": 4, "_keys": 4096}
 # One key, a ragged block with warps to spare, a ring that wraps, and parts of uneven length
 CASES: list[Shape] = [
     {"heads": 4, "kv_heads": 1, "_requests": 1, "_keys": 1},
@@ -104,7 +104,7 @@ ATTEND = KernelExercise(
     domain=DOMAIN,
     cases=[*CASES[:2], {**CASES[3], "_keys": 209}],
     draw=draw,
-    timed={**TIMED, "_keys": 1024},
+    timed={**TIMED, "_requests": 2, "_keys": 512},
     arguments=problem.arguments,
     outputs=("Out",),
     oracle=problem.oracle,

@@ -17,7 +17,7 @@ from autograder.timing.results import Estimate
 
 def _actions(launch: Program) -> Iterator[str]:
     for statement in walk(launch.body):
-        if isinstance(statement, Instruction) and statement.record is GRID_DEPENDENCY:
+        if isinstance(statement, Instruction) and statement.record in GRID_DEPENDENCY:
             yield statement.modifiers["action"]
 
 

@@ -13,7 +13,7 @@ from autograder.exercises.spec import KernelExercise, Shape, Tensors
 PAGE = 16
 _SPARE_PAGES = 2
 _LENGTHS = "any number of requests, of any lengths from 0, known only at run time"
-_RAGGED = [5000, 31, 700, 0, 1200, 1, 460, 800]
+_RAGGED = [8000, 31, 1700, 0, 3200, 1, 460, 2800]
 
 
 def _pool(shape: Shape, generator: torch.Generator) -> Tensors:
