@@ -32,6 +32,7 @@ from tools.timing.published import reference_kernel
 RESULT = DOCS / "results" / "second_opinion.json"
 # Faults of a launch or of the simulator's reach, which the other tools are not asked about
 NOT_COMPARED = ("resources", "limit", "unsupported")
+TOPICS = ("engines", "gemm", "clinic", "attention", "precision", "backward")
 
 
 def reference(exercise):
@@ -111,7 +112,7 @@ def _difference(ours, theirs):
 
 def subjects():
     for exercise in all_exercises():
-        compared = exercise.id.startswith(("engines", "gemm", "clinic", "attention", "precision"))
+        compared = exercise.id.startswith(TOPICS)
         if compared and isinstance(exercise, KernelExercise) and exercise.arch == "sm_100a":
             yield f"reference {exercise.id}", partial(reference, exercise)
     for name in tensor_memory_forms.FORMS:

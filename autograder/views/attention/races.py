@@ -8,7 +8,6 @@ from autograder.compiler.assembly import assemble, can_assemble
 from autograder.compiler.errors import explain
 from autograder.core.findings import KernelError
 from autograder.exercises import find
-from autograder.exercises.attention.problem import useful_flops
 from autograder.exercises.spec import KernelExercise
 from autograder.grading import children
 from autograder.grading.cases import plan
@@ -32,7 +31,7 @@ def race(exercise_id: str, rivals: Mapping[str, Builder | str]) -> Picture:
             times[name] = _seconds(exercise, rival)
         except (KernelError, NoReference) as error:
             return notice(f"{name}: {error}")
-    flops, own = useful_flops(exercise.timed), report.estimate.seconds
+    flops, own = exercise.minimum_tensor_flops(exercise.timed), report.estimate.seconds
     rows = [
         [name, microseconds(time), f"{time / own:.2f}×", f"{flops / time / 1e12:,.0f}"]
         for name, time in times.items()

@@ -1,0 +1,1 @@
+"""What the lessons on attention's backward pass give: the parts that no exercise asks for."""
