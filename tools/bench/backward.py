@@ -41,7 +41,7 @@ def _reference(tokens: int, causal: bool) -> list[float]:
     return [estimate(launch, gpu="B200").seconds for launch in alone]
 
 
-def _row(tokens: int, causal: bool) -> dict[str, Any]:
+def side_by_side(tokens: int, causal: bool) -> dict[str, Any]:
     from tools.library.families import published
 
     label = f"b1_s{tokens}_h{HEADS}_{'causal' if causal else 'noncausal'}"
@@ -57,7 +57,9 @@ def _row(tokens: int, causal: bool) -> dict[str, Any]:
 
 def run() -> dict[str, Any]:
     return {
-        "rows": [isolated(partial(_row, *each), "The backward pass", 900) for each in WORKLOADS]
+        "rows": [
+            isolated(partial(side_by_side, *each), "The backward pass", 900) for each in WORKLOADS
+        ]
     }
 
 

@@ -99,7 +99,9 @@ class Gradients(dict[str, Tensor]):
 def tolerance(shape: Shape) -> Tolerance:
     """Room for rounding the output, each weight, each dS and then the result to 16 bits."""
     bound = {"float16": 4e-3, "bfloat16": 3e-2}[shape["dtype"]]
-    return Tolerance(bound, bound)
+    # dK and dV add up the errors of all the queries that lean on a key.
+    queries = shape["heads"] // shape.get("kv_heads", shape["heads"]) * shape["q_len"]
+    return Tolerance(bound * math.sqrt(max(queries / shape["kv_len"] / 2, 1)), bound)
 
 
 def flops(shape: Shape, products: int = 5) -> int:
