@@ -110,6 +110,9 @@ VARIANTS = [
     ),
     wrong("pipeline", "dK drops a turn", "accum=turn > 1", "accum=turn > 2", "`dK`"),
     right("pipeline", "dQ first, and dK from shared memory", (DK + DQ, DQ + DK_FROM_SHARED)),
+    wrong(
+        "causal_grouped", "misses a block's last key", "TILE + TILE - 1", "TILE + TILE - 2", "`dV`"
+    ),
     wrong("causal_grouped", "no diagonal", "c < hidden", "c <= hidden", "diagonal"),
     wrong(
         "causal_grouped",

@@ -97,8 +97,9 @@ EXERCISES = [
             "not, in float16 or bfloat16"
         ),
         cases=[
-            _shape(2, 150, 200, kv_heads=1, causal=True),
-            _shape(4, 40, 100, BRAIN, WIDE, kv_heads=2, causal=False),
+            # In the first two, one half of a tile has a single key to hide.
+            _shape(2, 150, 212, kv_heads=1, causal=True),
+            _shape(4, 40, 127, BRAIN, WIDE, kv_heads=2, causal=False),
             _shape(1, 330, 130, HALF, WIDE, kv_heads=1, causal=True),
         ],
         draw=_draw_grouped,
