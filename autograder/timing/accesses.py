@@ -109,9 +109,10 @@ def thread_access(
         elif _is_spared(warp, op):
             pass
         elif writes:
-            if partial := weights @ sectors * costs.SECTOR_BYTES > size:
+            parts = -(-int(weights @ sectors) * costs.SECTOR_BYTES // max(size, 1))
+            if parts > 1:
                 footprints.partly_written.add(buffer)
-            warp.emit(op, Event.GLOBAL_STORE, *where, partial)
+            warp.emit(op, Event.GLOBAL_STORE, *where, parts * (parts > 1))
         else:
             cached = cache_operator(op).get("cache", "ca") in ("ca", "cs", "lu")
             warp.emit(op, Event.COPY_ASYNC if cp_size else Event.GLOBAL_LOAD, *where, cached)

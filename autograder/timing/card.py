@@ -39,6 +39,10 @@ class Figures(NamedTuple):
     l2_sharing_cycles: float  # how near in time counts as the same
     l2_partial_line_bytes: float  # what a store that leaves sectors part written costs, per line
     l2_partial_sector_bytes: float  # and per sector
+    merged_own_lines: float  # the most that a warp's run of such stores names, if the SM merges it
+    merged_shared_lines: float  # the same for one store, whose gaps the CTA's other warps fill
+    unmerged_share: float  # of a merged store's cost, which is still paid
+    crowded_unmerged_share: float  # the same in a warp's later runs, with no load between them
     l2_atomic_bytes: float  # what an atomic costs, per sector
     atomic_cycles: float  # between atomics on the sectors of one slice of L2
     float_atomic_cycles: float  # between floating-point atomics on one word

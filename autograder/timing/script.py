@@ -15,7 +15,9 @@ class Event(IntEnum):
 
     NOTHING = 0
     GLOBAL_LOAD = 1  # first line, pattern, whether L1 may hold it
-    GLOBAL_STORE = 2  # first line, pattern, whether it leaves sectors part written
+    GLOBAL_STORE = (
+        2  # first line, pattern, how many like it would fill its sectors, or 0 if it does
+    )
     COPY_ASYNC = 3  # as a load
     SHARED = 4  # wavefronts, whether it is another CTA's
     TMEM = 5  # bytes

@@ -70,6 +70,8 @@ WARP = np.dtype(
         ("cluster_phase", np.int32),
         ("link", np.int32),  # the last thing that held it up
         ("traced", np.int32),  # whether its links are kept
+        ("open_line", np.int32),  # the first of its last store, if that left sectors part written
+        ("store_runs", np.int32),  # runs of such stores that it has begun since its last load
         # Where it sits, which never changes
         ("index", np.int32),
         ("place", np.int32),  # among its cluster's warps

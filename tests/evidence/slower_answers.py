@@ -72,6 +72,27 @@ _SHALLOW = {
 _IN_STEP = ("            stagger(cta, turn, k)\n", "")  # the stagger needs all four stages
 _NORM_LOADS, _NORM_STORES = _scalar(8, 16, "held[part, k] = X"), _scalar(8, 16, "Y[row")
 _COPY_LOADS, _COPY_STORES = _scalar(4, 20, "held[part, k] ="), _scalar(4, 20, "B[first + part")
+_CODES_OUT = _scalar(8, 16, "Q[block")
+_CODES_IN_PAIRS = (
+    "for i in T.vectorized(8):\n                Q[block, first + i] = codes[i]",
+    "for half in T.unroll(2):\n                for i in T.vectorized(4):\n"
+    "                    Q[block, first + 4 * half + i] = codes[4 * half + i]",
+)
+_ONE_WARP = [
+    (
+        "(blocks + 63) // 64])\n        thread = T.thread_id([256])",
+        "(blocks + 7) // 8])\n        thread = T.thread_id([32])",
+    ),
+    ("64 * cta + thread // 4", "8 * cta + thread // 4"),
+]
+_ROLLED = [
+    ("cta.blocks // 4, unroll", "cta.blocks, unroll"),
+    ("_block in T.unroll(4)", "_block in T.unroll(1)"),
+]
+_FP8_STEP = "advanced(b, 32 * step), step > 0)\n"
+_FP8_STEPWISE = (_FP8_STEP, f"{_FP8_STEP}        wgmma_commit()\n        wgmma_wait(0)\n")
+_PROMOTED = "+= partial[i] * scales[half, i // 2 % 2]"
+_CLAMPED = (_PROMOTED, _PROMOTED.replace("partial[i]", "T.max(T.min(partial[i], 1e30), -1e30)"))
 SLOWER = {
     "memory.vector_add": {
         **{f"{threads}-threads": _adding_with(threads) for threads in (32, 128)},
@@ -117,6 +138,18 @@ SLOWER = {
         "down-columns": [
             _by_element(_TILE_OUT, "B[left + 4 * x + k, top + row] = tile[4 * x + k, row]")
         ],
+    },
+    "precision.quantise": {
+        "scalar-loads": [_scalar(8, 12, "held[i] =")],
+        "scalar-stores": [_CODES_OUT],
+        "two-stores": [_CODES_IN_PAIRS],
+        "one-warp": _ONE_WARP,
+    },
+    "precision.hopper": {
+        "rolled": _ROLLED,
+        "stepwise": [_FP8_STEPWISE],
+        "clamped": [_CLAMPED],
+        "all-three": [*_ROLLED, _FP8_STEPWISE, _CLAMPED],
     },
     "hopper.pipeline": {
         "drains": [_DRAINS],

@@ -32,3 +32,10 @@ def test_everyday_kernels_are_modelled_as_an_h100_ran_them():
     families = everyday.FAMILIES.keys() - set(everyday.SET_ASIDE_FAMILIES)
     rows = hopper_rows("everyday", only=[next(iter(everyday.FAMILIES[name])) for name in families])
     assert mean(errors(rows)) <= 0.1 and max(errors(rows)) <= 0.35, rows
+
+
+def test_stores_that_complete_each_other_are_modelled_as_an_h200_ran_them():
+    """Merged in the first three, and too far apart for that in the others."""
+    names = ["copied_runs-float32-4-1", "copied_runs-float32-4-4", "warp_runs-float32-8-16384-same"]
+    rows = hopper_rows("stores", "H200", only=[*names, "sweeps-4-2", "sweeps-8-1"])
+    assert max(errors(rows)) <= 0.2, rows

@@ -13,7 +13,7 @@ TITLE = "The time model against real times"
 _SETS = {
     "set_aside": "H100, everyday families set aside",
     "predicted": "B200, tirx-kernels, the predicted half",
-    "answers": "H100, right answers of different speeds",
+    "answers": "Calibration: H100 and H200, right answers of different speeds",
     "everyday": "Calibration: H100, everyday families",
     "h100": "Calibration: H100, copies and GEMMs",
     "learned": "Calibration: B200, tirx-kernels, the other half",
@@ -71,8 +71,8 @@ def table(result: dict[str, Any]) -> str:
             "published figures.",
             "![Modelled against real times](time-model.svg)",
             markdown_table(("Set", "Kernels", "Mean error", "Median", "Worst"), summary),
-            "Speed scores run from 0 to 1. The gap is between the model's and the H100's, and each "
-            "exercise's answers include its reference.",
+            "Speed scores run from 0 to 1. The gap is between the model's and the card's, and each "
+            "exercise's answers include its reference. Modules 7 and 8 ran on an H200.",
             _scores(result["answers"]),
         ]
     )

@@ -15,6 +15,7 @@ from tests.evidence.access_patterns import PATTERNS
 from tests.evidence.engine_probes import ENGINE_PROBES
 from tests.evidence.hopper_forms import FORMS
 from tests.evidence.instruction_kernels import CASES
+from tests.evidence.store_probes import STORE_PROBES
 from tests.evidence.timed_sets import COURSE_KINDS, FITTED
 from tests.evidence.unit_probes import PROBES
 
@@ -54,6 +55,7 @@ PARTS: dict[str, Mapping[str, Callable[[], Any]]] = {
     "expressions": {name: partial(evaluating, b) for name, b in expressions.BATCHES.items()},
     "times": _each(built, FITTED | COURSE_KINDS),
     "probes": _each(built, PROBES | ENGINE_PROBES),
+    "stores": _each(built, STORE_PROBES),
     "everyday": _each(everyday.with_arguments, everyday.CALIBRATION),
     "set_aside": _each(everyday.with_arguments, everyday.SET_ASIDE),
     "instructions": {name: partial(with_inputs, name) for name in CASES},

@@ -10,7 +10,7 @@ from pathlib import Path
 from autograder.gpu.jobs import Job
 from autograder.grading.job_folder import run_folder
 
-TIMED = ("times", "probes", "everyday", "set_aside", "answers")
+TIMED = ("times", "probes", "stores", "everyday", "set_aside", "answers")
 METRICS = {
     "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": "global_load_sectors",
     "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": "global_store_sectors",

@@ -40,10 +40,13 @@ def with_scores(rows: list[Row]) -> list[Row]:
 
 
 def answer_rows() -> list[Row]:
-    real, rows = recorded_microseconds("answers"), []
+    """Each is modelled as the card that it was measured on."""
+    recorded = {gpu: recorded_microseconds("answers", gpu) for gpu in ("H100", "H200")}
+    rows = []
     for trial in trials():
+        gpu = next(gpu for gpu, real in recorded.items() if trial.name in real)
         built = trial.kernel(SMS), list(Arguments(trial.exercise, Case(trial.shape, 0)))
-        rows.append(modelled_row(trial.name, built, "H100", real[trial.name]))
+        rows.append(modelled_row(trial.name, built, gpu, recorded[gpu][trial.name]) | {"gpu": gpu})
     return with_scores(rows)
 
 

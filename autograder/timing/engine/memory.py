@@ -63,6 +63,7 @@ def load(
 ) -> float:
     """A load or a `cp.async`. Gives the time at which its data is in."""
     items = script.pattern_lines[pattern, 1 : script.pattern_lines[pattern, 0] + 1]
+    warp.store_runs = 0
     for item in items:
         line = first_line + (item >> LINE_SHIFT)
         prefetch(l2_entry(state, line))
@@ -117,6 +118,20 @@ def _sending_cycles(card: Figures, lines: int, size: float, partial: int) -> flo
 
 
 @compiled
+def _is_merged(
+    script: Script, state: State, card: Figures, warp: Record, line: int, lines: int, parts: int
+) -> bool:
+    """Whether the SM joins a store that fills part of its sectors to one just before it."""
+    if warp.open_line == line:
+        return bool(lines * parts <= card.merged_own_lines)
+    if lines <= card.merged_shared_lines:
+        for other in range(warp.cta * script.warps, (warp.cta + 1) * script.warps):
+            if state.warps[other].open_line == line:
+                return True
+    return False
+
+
+@compiled
 def _take_turn(
     state: State, card: Figures, time: float, line: int, item: int, floats: int
 ) -> float:
@@ -154,8 +169,16 @@ def store(
         size += 32.0 * count
         l2_size += card.l2_atomic_bytes * count if atomic else _store_cost(card, 1, count, flagged)
     sending = _sending_cycles(card, len(items), size, flagged or atomic)
+    line, share = 0, 1.0
+    if flagged and not atomic and len(items):
+        line = first_line + (items[0] >> LINE_SHIFT)
+        if _is_merged(script, state, card, warp, line, len(items), flagged):
+            share = card.crowded_unmerged_share if warp.store_runs > 1 else card.unmerged_share
+        else:
+            warp.store_runs += 1
+    warp.open_line = line
     arrival = max(
-        cross_to_l2(state, card, warp, size, sending, l2_size, True),
+        cross_to_l2(state, card, warp, size * share, sending * share, l2_size * share, True),
         read_from_hbm(state, card, warp.time, fetched * atomic, 0.0),
         write_back(state, card, warp.time, fetched * (not atomic)),
         accepted + card.l2_latency,

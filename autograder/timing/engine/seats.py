@@ -40,6 +40,7 @@ def launch(script: Script, state: State, card: Figures, seat: int, time: float) 
     for place in range(per_cluster):
         warp = state.warps[seat * per_cluster + place]
         warp.cluster, warp.row, warp.stage = cluster, script.starts[place], Stage.WORKING.value
+        warp.open_line = warp.store_runs = 0
         warp.link = link(state, warp, state.totals.last_link, warp.row, Activity.STARTING, begin)
         push(state, begin, warp.index)
 
