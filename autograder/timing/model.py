@@ -135,14 +135,15 @@ def play(
     occupancy = ctas_per_sm(
         program, card.facts, getattr(resources, "registers", 0), survey.tmem_columns
     )
-    seats = min(script.clusters, sms // script.ctas * occupancy)
+    sm_groups = sum(size // script.ctas for size in card.facts.gpc_sms)
+    seats = min(script.clusters, sm_groups * occupancy)
     shared = occupancy * (program.shared_bytes + RESERVED_SHARED)
     l1_lines = int(figures.l1_bytes - shared) // LINE_BYTES
     # The cubin does not say where its spills are, so they are spread over all the instructions.
     spills = getattr(resources, "spill_bytes", 0) / 2 / max(surveyed.instructions, 1)
 
     def run(traced_seat: int) -> State:
-        state = initial_state(script, sms, seats, l1_lines, traced_seat)
+        state = initial_state(script, sms, sm_groups, seats, l1_lines, traced_seat)
         _prepare_l2(state, survey, before)
         engine.run(script, state, figures, 1 + spills)
         return state

@@ -181,9 +181,11 @@ def _seated_warps(script: Script, count: int, sm_groups: int) -> np.ndarray:
     return warps
 
 
-def initial_state(script: Script, sms: int, seats: int, l1_lines: int, traced_seat: int) -> State:
+def initial_state(
+    script: Script, sms: int, sm_groups: int, seats: int, l1_lines: int, traced_seat: int
+) -> State:
     ctas, barriers = seats * script.ctas, int(script.barrier_numbers.max()) + NAMED_BARRIERS + 2
-    warps, sm_groups = ctas * script.warps, sms // script.ctas
+    warps = ctas * script.warps
     totals = np.zeros(1, TOTALS)[0]
     # A card's schedulers favour old warps, so an SM's CTAs end one by one and a last, partial wave
     # spreads out. Here they end together, and the first SM to finish would take too many.

@@ -146,6 +146,25 @@ def test_the_model_counts_what_the_simulator_counts(base):
     assert result.written_share["D"] == 1
 
 
+@pytest.mark.parametrize(("size", "room"), [(2, 66), (4, 30), (8, 15)])
+def test_as_many_clusters_run_at_once_as_the_driver_has_room_for(size, room):
+    def seconds(clusters):
+        @T.prim_func
+        def kernel(Out: T.Buffer((clusters * size, 1024), "float32")):
+            T.device_entry()
+            T.cta_id_in_cluster([size])
+            cta = T.cta_id([clusters * size])
+            t = T.thread_id([1024])
+            total: T.float32 = T.float32(t)
+            for _ in range(4096):
+                total = total * total + 0.5
+            Out[cta, t] = total
+
+        return modelled(kernel, resources=SimpleNamespace(registers=64, spill_bytes=0)).seconds
+
+    assert seconds(room + 1) > 1.5 * seconds(room)
+
+
 def test_faults_at_the_timed_shape_are_findings():
     @T.prim_func
     def kernel(Out: T.Buffer((64, 32), "float32"), last: T.int32):

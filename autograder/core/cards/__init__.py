@@ -22,6 +22,7 @@ class Facts(NamedTuple):
     sm_registers: int
     sm_warps: int
     sm_ctas: int
+    gpc_sms: tuple[int, ...]  # a cluster's SMs all lie in one of these groups
 
 
 def entries(name: str) -> dict[str, Any]:
@@ -35,7 +36,8 @@ def entries(name: str) -> dict[str, Any]:
 @cache
 def facts(name: str) -> Facts:
     data = entries(name)
-    return Facts(name.upper(), data["arch"], *(data[field]["value"] for field in Facts._fields[2:]))
+    values = {field: data[field]["value"] for field in Facts._fields[2:]}
+    return Facts(name.upper(), data["arch"], **values | {"gpc_sms": tuple(values["gpc_sms"])})
 
 
 def nearest_card(arch: str) -> Facts:
