@@ -32,12 +32,27 @@ RIVALS = {
     "hopper.ping_pong": _SDPA,
     "precision.quantise": ["torch clone"],
     "precision.hopper": ["torch._scaled_mm"],
+    "serving.gemv": ["torch.mm"],
+    "serving.split_cluster": ["torch.mm"],
+    "serving.stream_k": ["torch.mm"],
     "serving.decode": _SDPA_DECODE,
     "serving.dependent": _SDPA_DECODE,
 }
 _GEMM_SIZES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096)]
 _DECODE_SIZES = [(4, 4096), (32, 4096), (1, 65536)]  # requests and keys
 _DECODES = {f"{n}x{keys}": {**MODEL, "_requests": n, "_keys": keys} for n, keys in _DECODE_SIZES}
+# Tokens, N and K, with the splits that fill a card
+_SKINNY_LAYERS = [(tokens, 4096, 4096, 2) for tokens in (16, 64, 128)]
+_SKINNY_LAYERS += [(tokens, 128, 65536, 64) for tokens in (16, 128)] + [(128, 1024, 8192, 8)]
+
+
+def _split(most: int) -> dict[str, Shape]:
+    return {
+        f"{m}x{n}x{k}": {"N": n, "K": k, "rows": m, "_tokens": m, "splits": min(splits, most)}
+        for m, n, k, splits in _SKINNY_LAYERS
+    }
+
+
 # Shapes that a reference is timed at in place of its exercise's one
 SHAPES: dict[str, dict[str, Shape]] = {
     "hopper.cluster": {
@@ -56,6 +71,9 @@ SHAPES: dict[str, dict[str, Shape]] = {
         for causal in (False, True)
     },
     "precision.hopper": {str(size): dict.fromkeys("MNK", size) for size in (4096, 8192)},
+    "serving.split_atomics": _split(64),
+    "serving.split_tma": _split(64),
+    "serving.split_cluster": _split(8),
     "serving.decode": _DECODES,
     "serving.dependent": _DECODES,
     "serving.paged": {
@@ -74,6 +92,12 @@ LARGE: dict[str, Shape] = {
 # Slower answers whose cost a lesson quotes, as edits to the master
 FOILS: dict[str, dict[str, Edits]] = {
     "memory.transpose": {"conflicted": [("(64, 65)", "(64, 64)")]},
+    "serving.stream_k": {
+        "whole-tiles": [
+            ("min(sms, total)", "N // TILE"),
+            ('["partials"], zeroed=["ready"]', '["partials", "ready"]'),
+        ]
+    },
     "serving.prologue": {
         "ordinary": [("kernel.with_attr(DEPENDENT) for", "kernel for")],
         "waits-first": [
