@@ -9,6 +9,7 @@ import pytest
 from autograder.gpu import Bundle, bundle
 from autograder.gpu.bundle import BadFile
 from autograder.gpu.jobs import Job, Output, Random
+from autograder.gpu.rivals import refusals
 from autograder.grading.job_folder import run_folder
 from tests.gpu.bundles import fake_bundle
 
@@ -69,3 +70,10 @@ def test_the_runner_needs_neither_the_compiler_nor_torch(fake_card):
         "print([m for m in ('tvm', 'torch', 'autograder.compiler') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_rival_that_fails_is_named_with_its_reason():
+    def refuse():
+        raise RuntimeError("No available kernel.\nAborting execution.")
+
+    assert refusals({"picky": refuse, "willing": lambda: None}) == {"picky": "No available kernel."}
