@@ -10,7 +10,7 @@ With `--outputs`, it only prints how NumSim's outputs differ, and needs no build
 import json
 import math
 import sys
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from tirx_harness import numsim, racecheck, synccheck
 from tvm import tirx
 
 from autograder import simulate
+from autograder.compiler.chaining import ARGUMENTS, WORKSPACE, ZEROED, functions_of
 from autograder.compiler.quick_parser import speed_up_parser
 from autograder.core.arguments import as_numpy
 from autograder.exercises import all_exercises
@@ -40,7 +41,28 @@ def reference(exercise):
     tensors = exercise.arguments(shape, torch.Generator().manual_seed(0))
     outputs = [position for position, name in enumerate(tensors) if name in exercise.outputs]
     kernel = reference_kernel(exercise.id, shape)
-    return kernel, [as_numpy(tensor) for tensor in tensors.values()], outputs
+    arguments = [as_numpy(tensor) for tensor in tensors.values()]
+    if len(functions_of(kernel)) > 1:
+        return main_launch(kernel, dict(zip(tensors, arguments, strict=True)), exercise.outputs)
+    return kernel, arguments, outputs
+
+
+def main_launch(chain, named, outputs):
+    """NumSim takes one function: that with the most parameters, after the launches before it."""
+    launches = [
+        reduce(tirx.PrimFunc.without_attr, (ARGUMENTS, WORKSPACE, ZEROED), function)
+        for function in functions_of(chain)
+    ]
+    main, results = max(launches, key=lambda launch: len(launch.params)), {*outputs}
+    for launch in launches:
+        for new in (parameter for parameter in launch.params if parameter.name not in named):
+            named[new.name] = np.zeros([int(extent) for extent in new.shape], str(new.dtype))
+            results.add(new.name)
+        names = [parameter.name for parameter in launch.params]
+        if launch is main:
+            break
+        simulate(launch, *map(named.get, names))
+    return main, [*map(named.get, names)], [at for at, name in enumerate(names) if name in results]
 
 
 def edited(case):
