@@ -92,7 +92,9 @@ def render_run(run: Run) -> Markup:
     if run.findings:
         return themed(findings(run.findings), remarks, style=STYLE)
     counters = [(n.replace("_", " "), f"{c:,}") for n, c in sorted(run.counters.items()) if c]
-    launch = run.launch and f" {run.launch.ctas:,} CTAs of {run.launch.threads} threads."
+    launch = run.launch and (
+        f" {run.launch.ctas:,} CTA{'s' * (run.launch.ctas > 1)} of {run.launch.threads} threads."
+    )
     opening = tag("p", tag("strong", "No findings."), launch)
     return themed(opening, remarks, table((), counters), by_line(run.usage), style=STYLE)
 
@@ -133,11 +135,14 @@ def _roofline(estimate: Estimate) -> str:
         roof, share = "bandwidth", estimate.hbm_bytes / estimate.peak_bandwidth / estimate.seconds
     else:
         roof, share = "compute", estimate.flops / estimate.peak_flops / estimate.seconds
+    above = roof == "bandwidth" and share >= 1.005
+    ending = ": its last stores are still in the L2 when it ends." if above else "."
     if not estimate.flops:
-        return f"It does no arithmetic, and reaches {share:.0%} of the bandwidth roof."
+        return f"It counts no FLOP, and reaches {share:.0%} of the bandwidth roof{ending}"
     intensity = f"{estimate.intensity:,.{2 if estimate.intensity < 10 else 0}f}"
     return (
-        f"At {intensity} FLOP per byte it is under the {roof} roof, and reaches {share:.0%} of it."
+        f"At {intensity} FLOP per byte it is under the {roof} roof, "
+        f"and reaches {share:.0%} of it{ending}"
     )
 
 

@@ -85,9 +85,10 @@ function render({ model, el }) {
     const step = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
     const marks = [];
     for (let n = Math.ceil(from / step); n * step < from + extent; n++) {
-      const at = x(n * step);
+      const [at, label] = [x(n * step), String(Number((n * step).toPrecision(9)))];
       marks.push(shape("path", { class: "tick", d: `M${at} 2v${LINE - 2}` }));
-      marks.push(shape("text", { x: at + 3, y: 13 }, String(Number((n * step).toPrecision(9)))));
+      // Cut off by the edge, 100 would read as 10. A digit is at most 8 pixels wide.
+      if (at + 3 + 8 * label.length <= width) marks.push(shape("text", { x: at + 3, y: 13 }, label));
     }
     return marks;
   }

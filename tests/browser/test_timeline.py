@@ -52,3 +52,14 @@ def test_a_gap_far_from_the_start_can_be_found_and_measured(page, tmp_path):
     page.get_by_role("button", name="Whole").click()
     page.locator(".source > div").nth(12).hover()
     assert page.locator(".lit").get_attribute("d").count("M") == 2 * 167 - 1
+
+
+def test_no_time_on_the_axis_is_cut_off(page, tmp_path):
+    ending_just_after_a_tick = [Span("warp 0", "compute", 0, 100.9e-6, "arithmetic", None)]
+    html = timeline(Estimate("B200", 1e-4, timeline=ending_just_after_a_tick)).html
+    (tmp_path / "page.html").write_text(f"<meta charset=utf-8>{html}", encoding="utf-8")
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator(".track")).not_to_have_attribute("width", "600")
+    canvas = page.locator(".canvas").bounding_box()
+    labels = [label.bounding_box() for label in page.locator(".canvas .tick + text").all()]
+    assert max(box["x"] + box["width"] for box in labels) <= canvas["x"] + canvas["width"]

@@ -42,6 +42,15 @@ def test_text_comes_by_cta_warp_and_lane_in_c_s_formats():
     assert run.printed in repr(run) and "&lt;b&gt;" in render_run(run)
 
 
+@pytest.mark.parametrize(("ctas", "said"), [(1, "1 CTA of 32"), (2, "2 CTAs of 32")])
+def test_a_run_names_its_launch(ctas, said):
+    @T.inline
+    def body(A, cta, t):
+        T.cuda.printf("%d", cta + t)
+
+    assert said in render_run(running(body, ctas))
+
+
 def test_a_buffer_prints_as_tvm_s_cuda_does_and_survives_a_later_fault():
     @T.inline
     def body(A, cta, t):

@@ -12,7 +12,7 @@ from autograder.grading.patterns import TileMap
 from autograder.grading.report import Measured, Part, Reference
 from autograder.grading.speed import microseconds
 from autograder.timing.results import Estimate, Span
-from autograder.views import ladder
+from autograder.views import ladder, runs
 from autograder.views.report import render
 from autograder.views.timeline import chrome_trace, timeline
 
@@ -51,6 +51,16 @@ def test_a_students_text_stays_text():
     parser.handle_starttag = lambda name, attributes: tags.append(name)
     parser.feed(render(report(HOSTILE)).encode().decode())
     assert tags.count("script") == 1 and "img" not in tags  # the one is the timeline's
+
+
+@pytest.mark.parametrize("flops", [0, 10**6])
+def test_a_share_above_the_bandwidth_roof_is_explained(flops):
+    def said(hbm_bytes):
+        roofs = {"peak_flops": 1e15, "peak_bandwidth": 1e12}
+        return runs.profile(Estimate("B200", 1e-4, flops=flops, hbm_bytes=hbm_bytes, **roofs))
+
+    assert "108%" in said(108 * 10**6) and "still in the L2" in said(108 * 10**6)
+    assert "100%" in said(10**8) and "L2" not in said(10**8)
 
 
 def test_a_stored_report_reads_and_draws_as_it_did():
