@@ -226,10 +226,13 @@ def operand_walk() -> Canvas:
     steps = [f"k {16 * step} to {16 * step + 15}" for step in range(4)]
 
     def cell(atom: int, step: int) -> Marked:
-        return ("one MMA", "mma heavy") if step == 1 else ("", "load")
+        return ("", "mma" if step == 1 else "load")
 
     rows = [f"rows {8 * atom} to {8 * atom + 7}" for atom in range(3)] + ["…"]
     tile = f.grid((110, 44), (4, 4), (100, 32), cell, rows=rows, columns=steps)
+    f.box(210, 44, 100, 128, kind="open heavy")
+    f.text(260, 92, "one MMA")
+    f.text(260, 124, "reads these")
     f.arrow((210, 22), (210, 44))
     f.text(210, 12, "start", "bold")
     f.arrow((526, 44), (526, 76), label="stride: from one atom\nto the next")

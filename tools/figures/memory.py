@@ -102,7 +102,7 @@ def column_in_one_bank() -> Canvas:
     """Shared memory as a table of 32 banks. The lanes that read a column of a 64-wide tile all want
     bank 3, two rows of the table apart."""
     f = Canvas(
-        150, "Numbers are lanes. A row of the tile is 64 words, so a column stays in one bank."
+        150, "Numbers are lanes. A row of the tile fills two rows here, so a column has one bank."
     )
     _bank_table(f, 28, 5, [64 * lane + 3 for lane in range(32)], "lane `x` reads `tile[x, 3]`")
     _bank_numbers(f, 128)
