@@ -50,7 +50,7 @@ layout_explorer(column_major, shape=(4, 8))
 
 # %% [markdown]
 # Give a buffer a layout, and the compiler applies it to every index. This kernel reads
-# `A[row, column]` and never mentions a stride, yet it finds the elements in column-major order.
+# `matrix[2, lane]` and never mentions a stride, yet it finds row 2 in column-major memory.
 
 # %%
 import numpy as np

@@ -123,7 +123,8 @@ layout_explorer("layout.tmem")
 #
 # - **In:** each lane gives the address of one 16-byte row. Lanes 0 to 7 give the rows of block 0,
 #   lanes 8 to 15 those of block 1, and so on.
-# - **Out:** register `i` of every lane gets its pair from block `i`, in the layout above.
+# - **Out:** register `i` of every lane gets its pair from block `i`, as in any fragment: lane `l`
+#   gets two neighbours in row `l // 4`.
 #
 # ![](figure:ldmatrix)
 #

@@ -40,6 +40,7 @@ from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import S, TCol, TileLayout, TLane, tid_in_wg
 
 from autograder import check, simulate, todo
+from autograder.views.timeline import timeline
 
 # %% [markdown]
 # ## The instructions
@@ -331,11 +332,14 @@ check("engines.mma", one_tile)
 # whatever was there before, which is why `accum` is false; a loop over `k` tiles makes it true from
 # the second tile on. PTX asks for the fence after the wait, though the simulator does not check it.
 
+# %% tags=["explore"]
+timeline("engines.mma")
+
 # %% [markdown]
 # ## What changed, and what still limits it
 #
 # The product takes 256 cycles of the tensor core and four instructions from one thread. Look at
-# the timeline in the report: nearly all of the kernel's time goes to fetching 32 KiB of operands
+# the timeline above: nearly all of the kernel's time goes to fetching 32 KiB of operands
 # and writing 64 KiB of results, while the tensor core has nothing to do. The stores are the
 # worst of it, because a row for each thread is the opposite of coalesced. The GEMM module keeps
 # these few lines and rebuilds everything around them, so that loads, MMAs and stores overlap.

@@ -66,10 +66,10 @@ from autograder.views.ladder import ladder, rung_timeline
 # Start with M = N = 128 and K = 64: one CTA, one tile, one block. You need these calls.
 #
 # ```python
-# Tx.cta.copy(target, source)  # all threads share the copy; each side is a slice of a buffer
-# T.ptx["fence.proxy.async.shared::cta"]()  # show this thread's shared writes to the engines
-# Tx.gemm_async(sums, a, b, accum=False, dispatch="tcgen05")  # one thread: sums = a @ b.T
-# cta.consumed.arrive(0)  # that thread: arrive on slot 0 once my MMAs so far have finished
+# Tx.cta.copy(target, source)  # all threads share a copy from slice to slice
+# T.ptx["fence.proxy.async.shared::cta"]()  # show my shared writes to the engines
+# Tx.gemm_async(sums, a, b, accum=False, dispatch="tcgen05")  # one thread: a @ b.T
+# cta.consumed.arrive(0)  # that thread: arrive on slot 0 once my MMAs have finished
 # cta.consumed.wait(0, 0)  # any thread: wait for slot 0 to complete phase 0
 # ```
 #

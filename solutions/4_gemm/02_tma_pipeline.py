@@ -31,7 +31,7 @@ rung_timeline("gemm.grid")
 # mbarrier, by counting bytes. The workspace has one such barrier per stage, `cta.loaded`.
 #
 # ```python
-# cta.loaded.arrive(stage, size)  # arrive, and make this phase also wait for `size` bytes
+# cta.loaded.arrive(stage, size)  # arrive, and expect `size` bytes in this phase
 # Tx.copy_async(shared, source, dispatch="tma_auto", mbar=cta.loaded.ptr_to([stage]))
 # ```
 #
@@ -44,7 +44,7 @@ rung_timeline("gemm.grid")
 #
 # ```python
 # Tx.wg.copy(shared, values[:, :])  # the warpgroup: registers to shared memory
-# Tx.copy_async(target, shared, dispatch="tma_auto")  # one thread: shared to global memory
+# Tx.copy_async(target, shared, dispatch="tma_auto")  # one thread: shared to global
 # T.ptx["cp.async.bulk.commit_group"]()  # that thread: close a group of stores
 # T.ptx["cp.async.bulk.wait_group"](0)  # that thread: wait until no group is pending
 # ```
@@ -241,7 +241,7 @@ ladder("gemm.pipeline")
 # %% [markdown]
 # ## Rung 6: a persistent kernel
 #
-# Look at the two ends of that timeline. Every CTA is launched, allocates tensor memory and
+# Look at the two ends of rung 5's timeline. Every CTA is launched, allocates tensor memory and
 # initialises barriers, and each SM pays for that seven times. A **persistent** kernel launches one
 # CTA per SM, and each loops over tiles: CTA `c` takes tiles `c`, `c + sms`, `c + 2 * sms`, and so
 # on. Barriers are not reset between tiles. Their phases just keep counting.

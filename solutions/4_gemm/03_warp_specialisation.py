@@ -215,8 +215,8 @@ ladder("gemm.specialise")
 #
 # ![](figure:rung_deep_ring)
 #
-# **Predict.** Read both times off the timeline above. How many stages would keep the tensor core
-# busy, if latency were the only limit?
+# **Predict.** Zoom in on rung 7's timeline, and read off both times. How many stages would keep the
+# tensor core busy, if latency were the only limit?
 #
 # Stages cost shared memory, and a CTA can have 227 KiB at most. Say that 192 KiB are yours, and the
 # rest is kept for whatever gets fused into the kernel later. The workspace holds:

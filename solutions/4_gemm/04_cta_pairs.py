@@ -50,8 +50,8 @@ rung_timeline("gemm.deep_ring")
 # ```python
 # leader = cta.loaded.remote_view(0)  # CTA 0's copy of the barrier
 # Tx.copy_async(..., dispatch="tma_auto", cta_group=2, mbar=leader.ptr_to([stage]))
-# Tx.gemm_async(..., dispatch="tcgen05", cta_group=2)  # 256 columns of sums; this CTA's a and b
-# cta.consumed.arrive(stage, cta_group=2, cta_mask=0b11)  # a bit for each CTA to arrive in
+# Tx.gemm_async(..., dispatch="tcgen05", cta_group=2)  # 256 sums wide; our a and b
+# cta.consumed.arrive(stage, cta_group=2, cta_mask=0b11)  # a bit for each CTA
 # cta.drained.arrive(slot, remote=0)  # a thread arrives in CTA 0
 # ```
 #

@@ -210,6 +210,10 @@ check("gemm.capstone", gemm_capstone)
 # %% tags=["explore"]
 rung_timeline("gemm.capstone")
 
+# %% [markdown]
+# The chart counts only the FLOP that the shape needs. A check's report also counts those spent on
+# the overhang, so its TFLOP/s are higher.
+
 # %% tags=["explore"]
 ladder("gemm.capstone")
 

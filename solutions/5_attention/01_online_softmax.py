@@ -58,8 +58,8 @@ attention(q @ k.T * SCALE, v).shape
 #
 # $$O = \frac{\sum_j 2^{s_j - r} \, v_j}{\sum_j 2^{s_j - r}} = \frac{\text{output}}{\text{total}}$$
 #
-# Sums made with one reference convert to another by a single **factor**, because
-# $2^{s - r'} = 2^{s - r} \cdot 2^{r - r'}$:
+# Sums made with the reference $r$ convert to another, $u$, by a single **factor**, because
+# $2^{s - u} = 2^{s - r} \cdot 2^{r - u}$:
 
 # %%
 row = np.array([1.0, 3.0, 2.0])

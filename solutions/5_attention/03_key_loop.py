@@ -177,7 +177,8 @@ check("attention.key_loop", key_loop)
 # %% [markdown]
 # **Predict.** The two MMAs of a block take 1,024 cycles. The exponentials take another 1,024, and
 # a load from L2 or HBM several hundred at least. At best, for what share of the time can this
-# kernel keep the tensor core busy? Compare with the report above, and find the correction below.
+# kernel keep the tensor core busy? Compare with the MMAs in the map below. Then find the
+# correction there: it is where the threads load the output.
 
 # %% tags=["explore"]
 tmem_map("attention.key_loop")

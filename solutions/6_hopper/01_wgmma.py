@@ -56,6 +56,7 @@ from autograder.kit.hopper.instructions import (
     wgmma_fence,
     wgmma_wait,
 )
+from autograder.views.timeline import timeline
 
 # %% [markdown]
 # TIRx has no tile primitive for `wgmma`, so the kit wraps the PTX instruction, which names every
@@ -280,6 +281,9 @@ check("hopper.pipeline", pipelined)
 # that holds for all eight warps, so the stage of `k - 1` is free, and it is the stage that
 # `k + STAGES - 1` uses. One stage is being multiplied and three are loading at any time, which is
 # why the loop starts with three loads and not four.
+
+# %% tags=["explore"]
+timeline("hopper.pipeline")
 
 # %% [markdown]
 # ## What changed, and what still limits it

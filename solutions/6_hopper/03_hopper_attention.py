@@ -53,6 +53,7 @@ from autograder.kit.hopper.instructions import (
     wgmma_fence,
     wgmma_wait,
 )
+from autograder.views.timeline import timeline
 
 exp2 = T.ptx["ex2.approx.ftz.f32"]
 
@@ -361,6 +362,9 @@ check("hopper.ping_pong", ping_pong)
 # and the tensor core never drains. In `mask`, everything that depends on the thread is folded into
 # `keep`, which leaves one comparison with a constant for each register. A causal query past the
 # last token may see keys of zeros, but its row is never stored.
+
+# %% tags=["explore"]
+timeline("hopper.ping_pong")
 
 # %% [markdown]
 # ## What changed, and what still limits it
