@@ -27,9 +27,10 @@ progress()  # Shift+Enter brings this up to date
 # asks first, and for starting the exercise again, which keeps a backup.
 #
 # Take modules 1 to 5 in order. Module 6 redoes the ideas of 4 and 5 for Hopper, the card that you
-# are most likely to rent. Module 7, on FP8 and FP4, needs module 4. The projects of module 9 start
-# from a blank cell, and the first needs only module 1. To simulate and profile a kernel of your
-# own, open the [playground](playground.ipynb).
+# are most likely to rent. Module 7, on FP8 and FP4, needs module 4. Module 8, on the kernels that
+# serve and train models, needs modules 4 to 6. The projects of module 9 start from a blank cell,
+# and the first needs only module 1. To simulate and profile a kernel of your own, open the
+# [playground](playground.ipynb).
 #
 # **On Binder, your work is lost when the session ends,** which is after about ten idle minutes.
 # Keep a notebook with File > Download.

@@ -11,7 +11,7 @@ def add_commands(subparsers: Any) -> None:
     parser = subparsers.add_parser("bench", help="measure the figures in docs/benchmarks.md")
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: checks")
     parser.add_argument("--save", action="store_true", help="keep the results in docs/")
-    parser.add_argument("--tables", action="store_true", help="only rewrite docs/benchmarks.md")
+    parser.add_argument("--tables", action="store_true", help="only rewrite the pages of figures")
     parser.set_defaults(run=_bench)
 
 

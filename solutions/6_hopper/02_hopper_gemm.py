@@ -330,7 +330,7 @@ check("hopper.cluster", clustered)
 #
 # Measured on an H200 at 4096³, the pipeline has 0.90 of cuBLAS's speed, the specialised kernel 0.99
 # and this one 1.03. The last step is owed to persistence and the hidden stores: at this size L2
-# keeps up, and the kernel is no slower without multicast. `docs/benchmarks.md` has other shapes,
+# keeps up, and the kernel is no slower without multicast. `docs/measured.md` has other shapes,
 # and `tirx-course confirm hopper` repeats them on your own card.
 #
 # ## What Blackwell changes

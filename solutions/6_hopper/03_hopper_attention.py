@@ -372,7 +372,7 @@ timeline("hopper.ping_pong")
 # In the timeline each consumer's softmax now lies under a product. What is left in the open is each
 # task's first softmax and last output, and with a causal mask the half of the diagonal block that
 # is computed and thrown away. Measured on an H200, this kernel is about twice as fast as torch's
-# FlashAttention back end, and a little faster than cuDNN. `docs/benchmarks.md` has the times.
+# FlashAttention back end, and a little faster than cuDNN. `docs/measured.md` has the times.
 #
 # ## What Blackwell changes
 #

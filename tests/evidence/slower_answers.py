@@ -3,6 +3,8 @@
 Each exercise that is graded on speed and that Hopper can run has four or more.
 """
 
+from tests.evidence.slower_serving import SERVING
+
 _ADD_LAUNCH = "T.cta_id([(n + 255) // 256])\n        thread = T.thread_id([256])"
 _ADD_INDEX = "i = cta * 256 + thread\n        if"
 _WIDE_LAUNCH = "T.cta_id([(n + 1023) // 1024])\n        thread = T.thread_id([256])"
@@ -94,6 +96,7 @@ _FP8_STEPWISE = (_FP8_STEP, f"{_FP8_STEP}        wgmma_commit()\n        wgmma_w
 _PROMOTED = "+= partial[i] * scales[half, i // 2 % 2]"
 _CLAMPED = (_PROMOTED, _PROMOTED.replace("partial[i]", "T.max(T.min(partial[i], 1e30), -1e30)"))
 SLOWER = {
+    **SERVING,
     "memory.vector_add": {
         **{f"{threads}-threads": _adding_with(threads) for threads in (32, 128)},
         "lanes-apart": [(_ADD_INDEX, "i = cta * 256 + thread % 32 * 8 + thread // 32\n        if")],

@@ -1,8 +1,9 @@
-"""The `bench` command. Each module here is one section of docs/benchmarks.md.
+"""The `bench` command. Each module here is one section of a page in docs/.
 
 A module has a `TITLE`, `table(result)`, which gives Markdown, and `run()` if this machine can
 make the result. `draw(result)` may save a plot. With `SUBJECTS`, which says what they are, `run`
-takes the names that follow the module's on the command line.
+takes the names that follow the module's on the command line. `PAGE` moves its section from
+benchmarks.md to another page.
 Results are kept in docs/results/, under the module's name.
 """
 
@@ -17,12 +18,20 @@ from autograder.core.errors import CommandError
 from autograder.core.tables import markdown_table as markdown_table
 
 DOCS = Path(__file__).parents[2] / "docs"
-_OPENING = """# Benchmarks
+_BENCHMARKS, MEASURED = "benchmarks.md", "measured.md"
+_OPENINGS = {
+    _BENCHMARKS: """# Benchmarks
 
 This page is written from `docs/results/`. Where a heading names a benchmark,
-`./run bench NAME --save` measures it again. The other sections need a card or other tools, and say
-how they were made.
-"""
+`./run bench NAME --save` measures it again. The other sections need other tools, and say how they
+were made. Times from a card have [their own page](measured.md).
+""",
+    MEASURED: """# Times on a card
+
+This page is written from `docs/results/`, by `./run bench --tables`. Each section says which card
+it used, and how to measure it again. [Benchmarks](benchmarks.md) has what needs no card.
+""",
+}
 
 
 def bench(options: argparse.Namespace) -> None:
@@ -44,13 +53,15 @@ def bench(options: argparse.Namespace) -> None:
                 _module(name).draw(result)
         print(_section(name, result))
     if options.save or options.tables:
-        (DOCS / "benchmarks.md").write_text(page(), encoding="utf-8")
+        for file in _OPENINGS:
+            (DOCS / file).write_text(page(file), encoding="utf-8")
 
 
-def page() -> str:
-    stored = [name for name in _names() if _result(name).exists()]
+def page(file: str) -> str:
+    own = [name for name in _names() if getattr(_module(name), "PAGE", _BENCHMARKS) == file]
+    stored = [name for name in own if _result(name).exists()]
     sections = (_section(name, json.loads(_result(name).read_bytes())) for name in stored)
-    return "\n".join([_OPENING, *sections])
+    return "\n".join([_OPENINGS[file], *sections])
 
 
 def _names() -> list[str]:

@@ -3,9 +3,10 @@
 from statistics import geometric_mean
 from typing import Any
 
-from tools.bench import markdown_table
+from tools.bench import MEASURED, markdown_table
 
 TITLE = "References measured beside the libraries"
+PAGE = MEASURED
 
 
 def table(result: dict[str, Any]) -> str:

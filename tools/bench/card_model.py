@@ -5,9 +5,10 @@ from statistics import mean
 from typing import Any
 
 from autograder.core.errors import CommandError
-from tools.bench import DOCS, markdown_table
+from tools.bench import DOCS, MEASURED, markdown_table
 
 TITLE = "The references, measured and modelled"
+PAGE = MEASURED
 
 
 def run() -> dict[str, Any]:

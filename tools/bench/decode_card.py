@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tools.bench import markdown_table
+from tools.bench import MEASURED, markdown_table
 
 TITLE = "Decode attention, measured"
+PAGE = MEASURED
 _EXERCISES = "serving.decode serving.paged serving.dependent serving.prologue"
 _BYTES_A_KEY = 8 * 128 * 2 * 2
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tools.bench import markdown_table
+from tools.bench import MEASURED, markdown_table
 
 TITLE = "Low precision, measured"
+PAGE = MEASURED
 
 
 def _row(name: str, job: dict[str, Any]) -> list[str]:

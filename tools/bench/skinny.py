@@ -3,9 +3,10 @@
 from statistics import geometric_mean
 from typing import Any
 
-from tools.bench import markdown_table
+from tools.bench import MEASURED, markdown_table
 
 TITLE = "Skinny GEMMs, measured"
+PAGE = MEASURED
 REDUCTIONS = ("atomics", "tma", "cluster")
 _CLUSTER = "serving.split_cluster-"
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tools.bench import markdown_table
+from tools.bench import MEASURED, markdown_table
 
 TITLE = "Calls through `to_torch`"
+PAGE = MEASURED
 
 
 def table(result: dict[str, Any]) -> str:
