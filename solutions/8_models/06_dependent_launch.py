@@ -246,11 +246,13 @@ timeline("serving.prologue")
 # %% [markdown]
 # ## What changed, and what still limits it
 #
-# Each boundary between two kernels now costs a microsecond or so less. That is little beside
-# attention over a long cache, and a good share of a step of short kernels: `docs/decode.md` has
-# measured times for both. The timeline draws the launches one after another, and the time model
-# takes off only the launch and the instructions before the wait. It gives no credit for loads that
-# are still in flight there.
+# Measured on an H200, the early merge saved about a microsecond. That is little beside attention
+# over a long cache, and a good share of a step of short kernels. The three launches showed no
+# reliable gain there, and their time varied widely from run to run (`docs/decode.md`). An early
+# start is an offer that the card may not take up, so measure it in your own model.
+#
+# The timeline draws the launches one after another, and the time model takes off only the launch
+# and the instructions before the wait. It gives no credit for loads that are still in flight there.
 #
 # The wait is still for the whole of the kernel ahead, down to its slowest CTA. To do better, fuse
 # the two, as a rotation this small usually is, or let each CTA wait on flags for just the data it

@@ -14,6 +14,10 @@ def _time(job: dict[str, Any]) -> str:
     return f"{job['seconds'] * 1e6:,.1f}" + " (wrong results)" * ("error" in job)
 
 
+def _time_and_spread(job: dict[str, Any]) -> str:
+    return f"{_time(job)} ± {job['spread']:.1%}"
+
+
 def _rate(keys: int, job: dict[str, Any]) -> str:
     return f"{keys * _BYTES_A_KEY / job['seconds'] / 1e12:.2f} TB/s"
 
@@ -24,7 +28,7 @@ def _row(jobs: dict[str, Any], size: str) -> list[str]:
     name, best = min(own["rivals"].items(), key=lambda pair: pair[1]["seconds"])
     return [
         f"{requests} × {keys:,}",
-        f"{_time(own)} ± {own['spread']:.1%}",
+        _time_and_spread(own),
         _rate(requests * keys, own),
         f"{name.split()[1]}: {_time(best)}",
         f"{best['seconds'] / own['seconds']:.3f}",
@@ -39,7 +43,8 @@ def table(result: dict[str, Any]) -> str:
     headings = ("Requests × keys", "Median, µs", "Rate", "Better SDPA", "Ratio", "Paged")
     ragged = jobs["serving.paged-ragged"]
     lengths = ragged["shape"]["_lengths"]
-    steps = [_time(jobs[f"serving.prologue{n}"]) for n in ("-ordinary", "-waits-first", "")]
+    ways = ("-ordinary", "-waits-first", "")
+    steps = [_time_and_spread(jobs[f"serving.prologue{way}"]) for way in ways]
     return "\n\n".join(
         [
             f"Measured on an {result['card']['name']} on {result['date']} by `./run confirm "
@@ -49,7 +54,7 @@ def table(result: dict[str, Any]) -> str:
             markdown_table((*headings, "Dependent merge"), [_row(jobs, size) for size in sizes]),
             f"{len(lengths)} paged requests of {min(lengths)} to {max(lengths):,} keys take "
             f"{_time(ragged)} µs, which is {_rate(sum(lengths), ragged)}. Rotation, attention and "
-            f"merge at 4 × 4,096 take {steps[0]} µs as ordinary launches, {steps[1]} as dependent "
-            f"ones that wait first, and {steps[2]} with the rings filled before the wait.",
+            f"merge at 4 × 4,096 take, in µs, {steps[0]} as ordinary launches, {steps[1]} as "
+            f"dependent ones that wait first, and {steps[2]} with the rings filled first.",
         ]
     )
