@@ -40,7 +40,9 @@ RIVALS = {
 }
 _GEMM_SIZES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096)]
 _DECODE_SIZES = [(4, 4096), (32, 4096), (1, 65536)]  # requests and keys
-_DECODES = {f"{n}x{keys}": {**MODEL, "_requests": n, "_keys": keys} for n, keys in _DECODE_SIZES}
+_DECODES: dict[str, Shape] = {
+    f"{n}x{keys}": {**MODEL, "_requests": n, "_keys": keys} for n, keys in _DECODE_SIZES
+}
 # Tokens, N and K, with the splits that fill a card
 _SKINNY_LAYERS = [(tokens, 4096, 4096, 2) for tokens in (16, 64, 128)]
 _SKINNY_LAYERS += [(tokens, 128, 65536, 64) for tokens in (16, 128)] + [(128, 1024, 8192, 8)]

@@ -156,6 +156,9 @@ def _swizzled(output: Output) -> str | None:
 
 def _permuted(output: Output) -> str | None:
     got, expected = output.got, output.expected
+    # Sorting hides a few small errors among many right values, so the wrong ones must match too.
+    if not output.matches(np.sort(got[output.wrong]), np.sort(expected[output.wrong])):
+        return None
     if len(got) > 1 and output.matches(np.sort(got), np.sort(expected)):
         return "Each row holds the right values, permuted: check the column index of each access."
     if len(got) > 1 and output.matches(np.sort(got, axis=0), np.sort(expected, axis=0)):

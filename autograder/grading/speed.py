@@ -11,6 +11,10 @@ MARGIN = 1.05
 _SECTOR_BYTES = 32
 _WORTH_SAYING = 1.25
 _MOST_LINES = 4
+_NARROW_COPY = (
+    ". It moves only {} bytes a lane: a copy is wide only if TVM can see that its slices are "
+    "aligned, so start them at a `T.meta_var`, not a `T.let`."
+)
 
 
 def speed_score(points: float, speed: float) -> float:
@@ -25,7 +29,9 @@ def microseconds(seconds: float) -> str:
 def why_slower(estimate: Estimate, speed: float, spill_bytes: int) -> Finding:
     worst = sorted(_waste(estimate), key=lambda waste: -waste[0])[:_MOST_LINES]
     lines = [f"Slow: this takes {1 / speed:.2f} times as long as the reference. {estimate.limit}"]
-    lines += [f"  line {place.line}   {place.text}   {evidence}" for _, place, evidence in worst]
+    for _, place, evidence in worst:
+        where = place.where if place.in_course else f"line {place.line}"
+        lines.append(f"  {where}   {place.text}   {evidence}")
     if spill_bytes:
         lines.append(f"Each thread spills {spill_bytes} bytes of registers to local memory.")
     return Finding("slow", "\n".join(lines), tuple(dict.fromkeys(place for _, place, _ in worst)))
@@ -39,6 +45,8 @@ def _waste(estimate: Estimate) -> Iterator[tuple[float, Location, str]]:
         if use.wavefronts > _WORTH_SAYING * use.ideal_wavefronts > 0:
             times = use.wavefronts / use.ideal_wavefronts
             evidence = f"bank conflicts on `{use.buffer}`: {times:.3g} times the wavefronts needed"
+            if use.width < 4 and "Tx.copy(" in use.location.text:
+                evidence += _NARROW_COPY.format(use.width)
             yield use.wavefronts - use.ideal_wavefronts, use.location, evidence
         needed = use.bytes / _SECTOR_BYTES
         if use.sectors > _WORTH_SAYING * needed > 0:

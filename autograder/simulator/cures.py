@@ -198,6 +198,11 @@ def _barrier_between(earlier: Event, event: Event) -> str:
         return "Put T.cuda.cta_sync() between them, outside the `if`, or signal with an mbarrier."
     if in_role and one.index // 4 == other.index // 4 and len(one.cta.warps) > 4:
         return "Within one warpgroup's role, the barrier is T.cuda.warpgroup_sync(id)."
+    if in_role and one.index // 4 != other.index // 4 and one.cta.mbarriers:
+        return (
+            "Give each warpgroup a part of its own, or let them meet. Within a role, that takes a "
+            "named barrier that counts just its threads: T.ptx.bar.sync(id, threads)."
+        )
     return "Put T.cuda.cta_sync() between them, where every thread reaches it."
 
 

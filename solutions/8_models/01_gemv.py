@@ -140,8 +140,9 @@ check("serving.gemv", gemv)
 # %% [markdown] why="serving.gemv"
 # 4,096 warps are 31 for each SM, all resident at once. With one load each they have 16 KiB in
 # flight, which is too little, and with four they have 62 KiB. The loads come first, in loops of
-# their own, so that none waits for the arithmetic on the one before. `gcd` picks a depth that
-# divides the row, so the loop needs no guard.
+# their own, so that none waits for the arithmetic on the one before. A plain loop of single loads
+# can be as quick, because the assembler unrolls it and moves the loads up, but only while nothing
+# in the loop stops that. `gcd` picks a depth that divides the row, so the loop needs no guard.
 
 # %% tags=["explore"]
 roofline("serving.gemv")

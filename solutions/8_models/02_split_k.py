@@ -104,7 +104,7 @@ modelled(unsplit, 4096, 4096, 128)
 # The simplest meeting place is global memory. `T.ptx["red.global.add.f32"](pointer, value)` adds to
 # a word there, atomically, and waits for nothing. The words must be float32 and start as zeros, so
 # `then_rounded` puts a memset before your kernel, and a kernel that rounds `Sums` to `Y` after it.
-# All three are timed.
+# All three are timed, here with 128 tokens and `K = 8192`.
 #
 # In every exercise here, `N` is a multiple of 64 and `K` of 128. `splits` is at most `cta.blocks`,
 # and need not divide it. There are two blanks.
@@ -323,8 +323,12 @@ for N, K, splits in ((4096, 4096, 2), (128, 65536, 64)):
 # - **It loses when they do not.** Two clusters of 8 use 16 SMs. Large clusters also pack badly,
 #   because each must lie within one **GPC**, a group of at most 18 SMs. An H200 had room for 15
 #   clusters of 8, so the middle row's sixteenth runs alone afterwards.
-# - **TMA is a little ahead of atomics**, and with 16 tokens they are within 6%. Atomics need no
-#   shared memory, and can add to any address, such as rows that are scattered.
+# - **TMA and atomics are close**: a little in TMA's favour on the card, and the other way round in
+#   the model. Atomics need no shared memory, and can add to any address, such as scattered rows.
+#
+# Beside the unsplit kernel at the top, the model gives the cluster almost no gain on the first
+# layer, and the other two a loss: 64 CTAs with deep rings already keep HBM nearly as busy. That
+# kernel was not measured. Splitting matters most on narrow layers: the last would have 2 CTAs.
 #
 # ## What changed, and what still limits it
 #

@@ -91,8 +91,10 @@ from autograder.views.timeline import timeline
 #
 # There are few heads and may be dozens of parts, so the time is all latency. Do not let one thread
 # walk through every part. For example, give each warp 32 columns. Eight lanes load those, 16 bytes
-# each, so the warp covers four parts at a time. `T.cuda.warp_max(value)` gives every lane the
-# warp's maximum, and `from_lane(value, distance)` gives the value of lane `lane ^ distance`.
+# each, so the warp covers four parts at a time. Keep an `if` out of that loop, or each turn's loads
+# wait for the turn before: give each lane its own number of turns. `T.cuda.warp_max(value)` gives
+# every lane the warp's maximum, and `from_lane(value, distance)` gives the value of lane `lane ^
+# distance`.
 
 
 # %% answer="serving.merge"
@@ -158,6 +160,8 @@ check("serving.merge", merge)
 #
 # | | |
 # |---|---|
+# | `warp.lane`, `warp.request` | this thread's lane, and the warp's request |
+# | `warp.load_queries()` | fills `warp.query`; needed once, before the first block |
 # | `warp.query` | `a0` and `a2` for columns `16 * step` on are at `2 * step` and the next |
 # | `warp.output` | `[16, 4]`: the sums of weights times values, in 16 tiles of 8 columns |
 # | `warp.top` | the head's largest base-2 score so far; its four lanes must agree on it |
@@ -280,7 +284,7 @@ timeline("serving.attend")
 # 2. `stream` is the role. `warp.warps` warps share the KV head, counted over all its parts. This
 #    one takes blocks `warp.number`, `warp.number + warp.warps` and so on, and may have none. It has
 #    a ring of `warp.stages` stages to itself, so it needs no `consumed` barrier: once it has
-#    released a stage, it can refill it. Start the first loads before `warp.load_queries()`.
+#    released a stage, it can refill it.
 #
 # `chain` joins the two kernels, and makes `Parts` and `Lse` for each call. With one part there is
 # nothing to merge: the first kernel then writes `Out` itself, and the second is not launched.

@@ -14,13 +14,26 @@
 # time.
 
 # %%
+import math
+
 from tvm.backend.cuda.lang.pipeline import PipelineState
 from tvm.script import tirx as T
 
 from autograder import chain, check, todo
 from autograder.kit.decode.kernels import WORKSPACE, merge_kernel
-from autograder.kit.decode.roles import attend_block, merge_parts, split_for
-from autograder.kit.decode.warp import HALF, Plan, Warp, finish
+from autograder.kit.decode.warp import (
+    HALF,
+    LOWEST,
+    SCALE,
+    Plan,
+    Warp,
+    finish,
+    from_lane,
+    ldmatrix,
+    ldmatrix_transposed,
+    mma,
+)
+from autograder.kit.hopper.instructions import pack
 from autograder.views.timeline import timeline
 
 PAGE = 16  # keys
@@ -95,9 +108,92 @@ check("serving.gather", gather)
 # Each byte would be read, written and read again, so at least three times as slow, and worse with
 # the padding. The attention kernel must follow the table itself.
 #
+# ## The kernels so far
+#
+# These three are from the last lesson. Run the cell, and read on.
+
+
+# %%
+def split_for(sms, pairs, keys):
+    """The parts to cut each of `pairs` KV heads into: two CTAs an SM, of 128 keys or more."""
+    return T.max(T.min(2 * sms // pairs, keys // 128), 1)
+
+
+@T.inline
+def attend_block(warp, stage, valid):
+    """Add the first `valid` keys of a stage to the warp's running softmax."""
+    b = T.alloc_local((4,), "uint32")
+    scores = T.alloc_local((2, 4), "float32")
+    weights = T.alloc_local((2,), "uint32")
+    key, column = T.meta_var((warp.lane % 16, warp.lane // 16 * 8))
+    for tile in T.unroll(2):
+        for i in T.unroll(4):
+            scores[tile, i] = 0.0
+    for step in T.unroll(8):
+        ldmatrix(b[0], b[1], b[2], b[3], warp.key_at(stage, key, 16 * step + column))
+        for tile in T.unroll(2):
+            mma(scores, tile, warp.query[2 * step], warp.query[2 * step + 1], b[tile], b[tile + 2])
+
+    top = warp.top
+    for tile in T.unroll(2):
+        for i in T.unroll(2):
+            seen: T.let = 8 * tile + warp.lane % 4 * 2 + i < valid
+            scores[tile, i] = T.Select(seen, scores[tile, i] * SCALE, T.float32(-math.inf))
+            top = T.max(top, scores[tile, i])
+    for step in T.unroll(2):
+        top = T.max(top, from_lane(top, 1 << step))
+    factor: T.let = T.exp2(warp.top - top)
+    warp.top = top
+    warp.total = warp.total * factor
+    for tile in T.unroll(2):
+        low: T.let = T.exp2(scores[tile, 0] - top)
+        high: T.let = T.exp2(scores[tile, 1] - top)
+        warp.total = warp.total + low + high
+        pack(weights[tile], low, high, HALF)
+
+    for tile in T.unroll(16):
+        for i in T.unroll(2):
+            warp.output[tile, i] = warp.output[tile, i] * factor
+    for step in T.unroll(8):
+        ldmatrix_transposed(b[0], b[1], b[2], b[3], warp.value_at(stage, key, 16 * step + column))
+        for tile in T.unroll(2):
+            mma(warp.output, 2 * step + tile, weights[0], weights[1], b[2 * tile], b[2 * tile + 1])
+
+
+@T.inline
+def merge_parts(Parts, Lse, Out, request, head, warp, lane):
+    """One warp's 32 columns of a head's result. Eight lanes share a part."""
+    parts = T.meta_var(Parts.shape[2])
+    column: T.let = 32 * warp + lane % 8 * 4
+    held = T.alloc_local((4,), "float32")
+    sums = T.alloc_local((4,), "float32")
+    top, total = T.float32(LOWEST), T.float32(0)
+    for turn in range(T.ceildiv(parts - lane, 32)):
+        top = T.max(top, Lse[request, head, 32 * turn + lane])
+    top = T.cuda.warp_max(top)
+    for i in T.unroll(4):
+        sums[i] = 0.0
+    for turn in range(T.ceildiv(parts - lane // 8, 4)):
+        part: T.let = 4 * turn + lane // 8
+        weight: T.let = T.exp2(Lse[request, head, part] - top)
+        total += weight
+        for i in T.vectorized(4):
+            held[i] = Parts[request, head, part, column + i]
+        for i in T.unroll(4):
+            sums[i] += weight * held[i]
+    for step in T.unroll(2):
+        total += from_lane(total, 8 << step)
+        for i in T.unroll(4):
+            sums[i] += from_lane(sums[i], 8 << step)
+    if lane < 8:
+        for i in T.vectorized(4):
+            Out[request, head, column + i] = T.cast(sums[i] / T.max(total, 1.0), HALF)
+
+
+# %% [markdown]
 # ## A page is a block
 #
-# That needs little change, because one KV head of one page is exactly the block of 16 keys that a
+# Pages need little change, because one KV head of one page is exactly the block of 16 keys that a
 # warp loads. It is 4 KB of `K` and 4 KB of `V`, long enough for memory to run at full speed. To TMA
 # the page is only another coordinate: `warp.fetch(stage, page, 0)`. The last lesson's work is
 # given:
@@ -120,8 +216,8 @@ check("serving.gather", gather)
 # **Stale values.** TMA filled the end of a contiguous request with zeros, but a page is always
 # whole. Masking a score gives its key the weight 0, and the second product still multiplies that
 # weight by the key's value. 0 × NaN is NaN. `warp.clear_value(stage, key)` makes the warp's lanes
-# write zeros over one row of the block. Other lanes will read those, so a `T.cuda.warp_sync()` must
-# follow.
+# write zeros over one row of the block. Other lanes will read those, so follow it with
+# `T.cuda.warp_sync()`. The check cannot tell if that is missing before an `ldmatrix`.
 #
 # **Uneven work.**
 #
@@ -129,9 +225,10 @@ check("serving.gather", gather)
 #
 # The kernel ends when its longest request does. The host chooses the grid and cannot read
 # `Lengths`, which is on the card, but the server tells it their sum, `tokens`. The table's width
-# gives the longest. Cut that request as if all the keys belonged to requests of its length. Every
-# request gets the same number of parts, and those of a short one end early. A part with no keys
-# needs no special care: `finish` stores zeros and `-inf`, which the merge accepts.
+# gives the longest. Cut that request as if all the keys belonged to requests of its length, and
+# round their number down, so that the CTAs fit on the card together. Every request gets the same
+# number of parts, and those of a short one end early. A part with no keys needs no special care:
+# `finish` stores zeros and `-inf`, which the merge accepts.
 #
 # ## Exercise: attention over pages
 #

@@ -88,8 +88,10 @@ for height in (64, 128, 256):
 # `Workspace??` to read it. A design that works in steps:
 #
 # 1. Walk the tiles, with each thread of the writer storing its own row if that is in the group.
+#    `.local()` of a register tile is that row, as in module 4's capstone.
 # 2. Widen the tile, and hide the writer behind a second accumulator.
-# 3. Make the stores coalesced.
+# 3. Make the stores coalesced. A `Tx.copy` is wide only if its slice starts at a `T.meta_var`.
+# 4. Try both orders of an expert's tiles, down first and across first.
 #
 # Half of the points are for being right on the tensor core, and half for coming within 5% of the
 # reference's time.
@@ -215,8 +217,9 @@ timeline("serving.grouped_gemm")
 # ## What changed, and what still limits it
 #
 # The host no longer needs to know the work, so it can queue a whole model without waiting for any
-# router. The price is padding. The expert with one token takes as many MMAs as the one with 128.
-# And the tiles do not come out even among the SMs, which stream-K could mend.
+# router. The price is padding. The expert with one token takes as many MMAs as the one with 128,
+# and the timeline's TFLOP/s count them. And the tiles do not come out even among the SMs, which
+# stream-K could mend.
 #
 # That ends the kernels of serving. The rest of the module is about training, where the hard kernel
 # is the gradient of attention.

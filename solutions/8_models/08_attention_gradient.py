@@ -130,7 +130,8 @@ check("backward.by_blocks", shares)
 # weights infinite.
 #
 # This kernel only moves bytes, so module 1's rules decide its speed: wide accesses, neighbouring
-# lanes on neighbouring addresses, and enough loads in flight. The grid is yours to choose.
+# lanes on neighbouring addresses, and enough loads in flight: here, four of 16 bytes for each
+# thread. The grid is yours to choose.
 #
 # | Call | Meaning |
 # |---|---|
@@ -202,8 +203,8 @@ timeline("backward.preprocess")
 
 # %% [markdown]
 # A query costs 512 bytes read and 512 written, which makes 67 MB, or nearly 10 µs of HBM. The
-# model gives less, because most of the zeros are still in L2 when the kernel ends. That suits the
-# main kernel, which is about to add to them.
+# model gives less, because most of the zeros are still in L2 when the kernel ends. The rate in
+# the heading counts them too, so it can exceed HBM's. The main kernel is about to add to them.
 #
 # ## What changed, and what still limits it
 #

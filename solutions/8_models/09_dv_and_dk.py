@@ -164,7 +164,8 @@ check("backward.dv", value_gradient)
 # `cta.dk`.
 #
 # A thread has at most 255 registers and `p` takes 128, so read dP a quarter at a time. `cta.ds`
-# lies on top of `cta.dp`: write it only when all of dP has been read.
+# lies on top of `cta.dp`: write it only when all of dP has been read. The report may still show a
+# few hundred bytes of spills. They cost no points, and step 6 halves the row.
 #
 # Leave out the $1 / \sqrt{d}$. It is `GRADIENT_SCALE`, and the store applies it once, where you
 # would on every turn. It is not `SCALE`, whose log₂ e only served to change the base.

@@ -17,7 +17,8 @@
 #
 # **dS goes through shared memory.** This product needs queries as its rows, and the threads hold
 # $dS^T$, with keys as rows. The tensor core can read a tile in shared memory either way round. With
-# `transA=True` it takes the left operand's *first* axis as the one to sum over.
+# `transA=True` it takes the left operand's *first* axis as the one to sum over, and
+# `transB=True` does the same for the right one.
 #
 # **The shares meet in L2.** Every CTA of a head has a share of every tile of dQ. They add them to
 # `Sums`, which step 2 cleared. It is float32, since a 16-bit total would be rounded once for each

@@ -48,8 +48,11 @@
 # | `scored`, `dp_made`, `dq_made` | that product is in TMEM | a commit |
 # | `weighted` | P is in TMEM | all 256 differentiator threads |
 # | `ds_made` | dS is in TMEM and in `ds_shared` | the same |
-# | `dq_drained` | the *previous* turn's dQ has left TMEM; turn 0 passes | all of the reducer |
+# | `dq_drained` | the *previous* turn's dQ has left TMEM | all of the reducer |
 # | `accumulated` | dK and dV are complete | a commit |
+#
+# `dq_drained` flips the parity for you, so turn 0's wait with phase 0 passes at once. Reports show
+# the flipped one.
 #
 # `wait_for(barrier, phase)` and `signal(barrier)` are a wait and an arrival on slot 0, with the
 # `tcgen05` fences. `commit(barrier, slot)` arrives once the warp's MMAs so far have finished.
@@ -140,8 +143,9 @@ def issue(d, a, b, **how):
 #
 # **2. `differentiator`.** Write the loop over the turns: steps 3 and 4 for the 64 queries from
 # `first` on, without their MMAs. `columns_from(first, row)` is the slice that an array covers from
-# there. dS goes both to `cta.ds` and to `cta.ds_shared`. A thread may read a stage of `reference`
-# and `delta` once it has itself waited for `q_loaded`.
+# there. dS goes both to `cta.ds` and to `cta.ds_shared`. Call `fence_for_engines()` after you store
+# it there, and also after the wait for `dp_made`, since the last turn's MMA read that tile. Wait
+# for `q_loaded` before you read a stage of `reference` and `delta`.
 #
 # **3. `multiplier`.** Issue the MMAs in the figure's order, from the first turn to the last. There
 # may be only one. Before each MMA, wait for its operands and for its columns to be free. Release Q
@@ -272,10 +276,11 @@ race("backward.pipeline", {"step 5: one warpgroup": "backward.dq"})
 timeline("backward.pipeline")
 
 # %% [markdown]
-# The busiest unit is L2, and the tensor core has gaps that the figure does not. In the time model,
-# which takes this cost from an H100, adding a byte in L2 costs 2.6 times as much as reading one.
-# With all SMs at work, a turn's dQ then takes about 3,000 cycles, and its five MMAs 2,560. The
-# loads queue behind the additions, so the multiplier is often seen waiting for Q.
+# At this shape nearly all of the gain comes from the roles, and only about 2% from running the
+# scores ahead. The busiest unit is L2, and the tensor core has gaps that the figure does not. In
+# the time model, which takes this cost from an H100, adding a byte in L2 costs 2.6 times as much as
+# reading one. With all SMs at work, a turn's dQ then takes about 3,000 cycles, and its five MMAs
+# 2,560. The loads queue behind the additions, so the multiplier is often seen waiting for Q.
 #
 # One gap belongs to the order itself. dP needs the columns that dQ has only just filled, so the
 # tensor core waits while the reducer empties them. And with only six turns, much of this launch is

@@ -237,7 +237,8 @@ print("It visits (head, tile)", [plan.visit(kv_head, block, t) for t in range(pl
 #
 # - Keys past `kv_len` arrive as zeros, and their dK and dV are not stored. But their score is 0,
 #   and the reference may be -150. What is their weight, and what does it do to dQ?
-# - Which turns need a mask at all? It costs instructions for every score.
+# - Which turns need a mask at all? Unless `kv_len - q_len` is a multiple of 128, the diagonal
+#   crosses two tiles of a block.
 # - Who adds up a group's dK and dV: one CTA in TMEM, or several in global memory?
 # - The CTAs are unequal. Which should start first?
 #
@@ -295,8 +296,9 @@ check("backward.causal_grouped", attention_backward)
 timeline("backward.causal_grouped")
 
 # %% [markdown]
-# Each head has 21 pairs of its 36 left, which makes 2,016 in all, or 2.3 times step 6's. The first
-# and last launches gain nothing from the mask, and have four times the heads.
+# Each head has 21 pairs of its 36 left, which makes 2,016 in all, or 2.3 times step 6's. The main
+# launch grows by less than that. The first and last gain nothing from the mask, and have four times
+# the heads, so the whole takes about 2.3 times as long after all.
 #
 # ## What you have built, and what still limits it
 #

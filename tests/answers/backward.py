@@ -100,7 +100,7 @@ VARIANTS = [
     wrong("dq", "dS not transposed", "cta.k, transA=True,", "cta.k,", "`dQ`"),
     wrong("dq", "refills too soon", "have_read(1)", "have_read(2)", "race"),
     right("dq", "the other buffer first", ("staging[part % 2,", "staging[1 - part % 2,")),
-    wrong("pipeline", "P at the start of S", '"weights": 32', '"weights": 0', "race"),
+    wrong("pipeline", "P at the start of S", '"weights": 32', '"weights": 0', "a part of its own"),
     wrong(
         "pipeline",
         "dP does not wait",
@@ -112,6 +112,13 @@ VARIANTS = [
     right("pipeline", "dQ first, and dK from shared memory", (DK + DQ, DQ + DK_FROM_SHARED)),
     wrong(
         "causal_grouped", "misses a block's last key", "TILE + TILE - 1", "TILE + TILE - 2", "`dV`"
+    ),
+    wrong(
+        "causal_grouped",
+        "skips a tile whose last query sees the block",
+        "T.max(first_query(block * TILE), 0)",
+        "T.max(first_query(block * TILE) + 1, 0)",
+        "`dV`",
     ),
     wrong("causal_grouped", "no diagonal", "c < hidden", "c <= hidden", "diagonal"),
     wrong(

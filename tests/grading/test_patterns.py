@@ -42,6 +42,14 @@ def test_noise_has_no_pattern():
     assert pattern(output(np.random.default_rng(1).normal(size=RIGHT.shape))) is None
 
 
+def test_small_errors_that_sorting_would_hide_are_no_permutation():
+    values = np.random.default_rng(2).uniform(-1, 1, RIGHT.shape)
+    got = np.where((ROW == 5) & (abs(values) < 0.5), values + 0.02, values)
+    wrong = Output("D", got, values, np.zeros_like(CORNER), Tolerance(4e-3))
+    assert wrong.matches(np.sort(got, axis=None), np.sort(values, axis=None))
+    assert "permuted" not in pattern(wrong)
+
+
 def test_tiles_never_written_are_named_and_mapped():
     partial = output(np.where(CORNER, np.nan, RIGHT), CORNER)
     assert "2,048 of them were never written" in pattern(partial)

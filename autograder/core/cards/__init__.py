@@ -37,7 +37,8 @@ def entries(name: str) -> dict[str, Any]:
 def facts(name: str) -> Facts:
     data = entries(name)
     values = {field: data[field]["value"] for field in Facts._fields[2:]}
-    return Facts(name.upper(), data["arch"], **values | {"gpc_sms": tuple(values["gpc_sms"])})
+    values["gpc_sms"] = tuple(values["gpc_sms"])
+    return Facts(name.upper(), data["arch"], **values)
 
 
 def nearest_card(arch: str) -> Facts:

@@ -100,7 +100,8 @@ EXERCISES = [
             # In the first two, one half of a tile has a single key to hide.
             _shape(2, 150, 212, kv_heads=1, causal=True),
             _shape(4, 40, 127, BRAIN, WIDE, kv_heads=2, causal=False),
-            _shape(1, 330, 130, HALF, WIDE, kv_heads=1, causal=True),
+            # A block's first key is seen by the last query of a tile, and by no other there.
+            _shape(1, 385, 130, HALF, WIDE, kv_heads=1, causal=True),
         ],
         draw=_draw_grouped,
         timed=_shape(96, 768, 768, kv_heads=48, causal=True),

@@ -14,7 +14,9 @@ def parts_kernel(plan: Plan, count_parts: Callable[[Any, Any], Any], role: Any) 
     """`count_parts(requests, keys)` CTAs for each KV head, whose warps run `role(warp, keys)`."""
 
     @T.prim_func
-    def parts_of(q: T.handle, k: T.handle, v: T.handle, p: T.handle, s: T.handle, o: T.handle):
+    def parts_of(  # type: ignore[no-untyped-def]
+        q: T.handle, k: T.handle, v: T.handle, p: T.handle, s: T.handle, o: T.handle
+    ):
         requests, keys = T.int32(), T.int32()
         parts = T.meta_var(count_parts(requests, keys))
         Q = T.match_buffer(q, (requests, plan.heads, 128), HALF)
@@ -39,7 +41,7 @@ def merge_kernel(heads: int, role: Any) -> Any:
     """
 
     @T.prim_func
-    def merge(p: T.handle, s: T.handle, o: T.handle):
+    def merge(p: T.handle, s: T.handle, o: T.handle):  # type: ignore[no-untyped-def]
         requests, parts = T.int32(), T.int32()
         Parts = T.match_buffer(p, (requests, heads, parts, 128), "float32")
         Lse = T.match_buffer(s, (requests, heads, parts), "float32")
