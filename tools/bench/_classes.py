@@ -84,7 +84,9 @@ def mixed_class(students: int, folder: Path) -> Figures:
         grade_with_kills(classroom, 2 * students)
     assert 0 < slow < find(TRANSPOSE).points
     assert scores(classroom) == expected
-    assert scores(classroom, KERNELS, (ADD, TRANSPOSE)) == kernels
+    graded = scores(classroom, KERNELS, (ADD, TRANSPOSE))
+    # A notebook that was not handed in is held, not 0, where a stray file might be the answer.
+    assert {name: tuple(s or 0 for s in own) for name, own in graded.items()} == kernels
     return figures
 
 
