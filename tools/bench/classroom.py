@@ -20,7 +20,8 @@ A `mixed` class hands in two Python exercises in the ways listed in `tests/class
 right, wrong, hanging, cheating and damaged. One student in fifteen adds the two first kernels, half
 of them with a slow transpose. The time limit is 10 s. A worker and then the coordinator are killed
 on the way. In the `gemm` class everyone hands in right answers to four rungs, which cost most to
-grade; no result is shared between students.
+grade; no result is shared between students. Cores differ: the `mixed` rows come from a slower
+machine, on which the `gemm` class takes 387 s.
 """
 
 
