@@ -10,6 +10,7 @@ def shallow(cta, stages):
 """
 _SPLIT = "2 * sms // (requests * kv_heads)"
 _PAIRS = "split_for(sms, T.max(kv_heads"
+_REQUESTS = "split_for(sms, requests"
 _TURNS = "for turn in range(T.ceildiv(parts - lane // 8, 4)):"
 _ONE_TURN = (_TURNS, "for turn in T.serial(T.ceildiv(parts - lane // 8, 4), unroll=False):")
 _OWN_TOP = (
@@ -69,7 +70,7 @@ SERVING = {
     "serving.prologue": {
         "ordinary": [_ORDINARY],
         "waits-first": [(_EARLY, _LATE)],
-        **{f"for-{sms}-sms": [("split_for(sms,", f"split_for({sms},")] for sms in (16, 32)},
+        **{f"for-{n}-sms": [(_REQUESTS, _REQUESTS.replace("sms", str(n)))] for n in (16, 32)},
     },
     "backward.preprocess": {
         "scalar-loads": _SCALAR_READS,
