@@ -228,7 +228,9 @@ def _warp_mma(warp: Surveyor, op: Instruction, a_desc: Any = None, b_desc: Any =
     shared = (form.n + 64 * ("a_desc" in op.operands)) * descriptors.K_BYTES
     kind = Event.WGMMA if op.record in matrix.WGMMA else Event.MMA_SYNC
     # The tensor core takes as long over a bit of K in any format, and its rate is given for fp16.
-    warp.emit(op, kind, form.warp_flops * form.a.bits // 16, shared)
+    flops = form.warp_flops * form.a.bits // 16
+    warp.survey.fp16_flops += flops * warp.count
+    warp.emit(op, kind, flops, shared)
     return accesses.replayed(warp, op)
 
 
@@ -278,6 +280,7 @@ def _tcgen05_mma(
     b_bits = warp.first(b_desc)
     swizzle = descriptors.swizzle_of(b_bits if type(b_bits) is int else int(b_bits[0]))
     usage.tensor_mma(warp, op, shape, swizzle, **detail)
+    warp.survey.fp16_flops += shape.flops * shape.kind.bits // 16 * warp.count
     # One CTA with 64 rows leaves half of the tensor core idle. A byte of K takes as long in any
     # kind, and the rate is given for fp16.
     flops = 128 * shape.n // shape.folds * shape.row_bytes

@@ -168,7 +168,9 @@ def play(
     estimate.l2_hit_rate = float(1 - totals["l2_missed"] / max(totals["l2_read"], 1))
     estimate.peak_bandwidth = figures.hbm_rate * figures.boost_clock
     estimate.peak_flops = sms * (
-        figures.tensor_rate * figures.tensor_clock if tensor_flops else 256 * figures.boost_clock
+        figures.tensor_rate * figures.tensor_clock * (tensor_flops / survey.fp16_flops)
+        if tensor_flops
+        else 256 * figures.boost_clock
     )
     estimate.trace = survey.trace
     estimate.prologue_seconds = float(totals["prologue"] / clock)

@@ -150,7 +150,7 @@ def _own(assembled: Callable[[], Any], launch: Program) -> Any:
 
 
 def _in_turn(parts: list[Estimate], card: Card) -> Estimate:
-    """The whole has the longest launch's shape, roofs and limit."""
+    """The whole has the longest launch's shape and limit."""
     if not parts:
         return Estimate(card.facts.name, 0.0, limit="With these arguments, nothing is launched.")
     longest = max(parts, key=lambda part: part.seconds)
@@ -170,6 +170,8 @@ def _in_turn(parts: list[Estimate], card: Card) -> Estimate:
         whole.counters.update(part.counters)
         for unit, share in part.utilisation.items():
             whole.utilisation[unit] = whole.utilisation.get(unit, 0) + share * part.seconds / total
+    if whole.flops:  # each launch's work has a roof of its own
+        whole.peak_flops = whole.flops / sum(part.flops / part.peak_flops for part in parts)
     whole.unchecked = list(dict.fromkeys(text for part in parts for text in part.unchecked))
     whole.read_share = _together([part.read_share for part in parts])
     whole.written_share = _together([part.written_share for part in parts])

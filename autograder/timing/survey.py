@@ -60,6 +60,7 @@ class Survey:
         self.barriers: set[int] = set()
         self.plans: dict[Any, Any] = {}
         self.flops = self.exp2 = self.fma = 0.0
+        self.fp16_flops = 0.0  # the fp16 MMA work that would take as long as all the MMAs
         self.tmem_columns = self.steps = 0
 
     def operand(self, value: Any) -> int:

@@ -27,6 +27,6 @@ GEMV = layer_exercise(
     draw=lambda random: {"N": random.randint(2, 40), "K": 256 * random.randint(1, 12)},
     timed={"N": 4096, "K": 4096},
     result_points=4,
-    techniques=[Technique("Wide, coalesced loads of `W`", 1, _wasteful_loads)],
+    techniques=[Technique("Wide, coalesced loads of W", 1, _wasteful_loads)],
     speed_points=3,
 )
